@@ -87,7 +87,9 @@ def test_any_shape_and_chunks(n, p, rows, columns):
 
 def test_tasks_read_their_own_chunks(monkeypatch):
     shared, run = [], Passes.run
-    monkeypatch.setattr(Passes, "run", lambda self, *a: shared.append(self.tiles.upstream) or run(self, *a))
+    monkeypatch.setattr(
+        Passes, "run", lambda self, *a, **k: shared.append(self.tiles.upstream) or run(self, *a, **k)
+    )
     modes = dpca.correspondence(reference.table(counts(), (10, 4)), 2, solver="gram")
     assert modes.info.passes == len(shared) == 3
     assert not any(shared)

@@ -15,8 +15,18 @@ from dpca.blocked.blas import blas_threads
 from dpca.blocked.reading import Held, Parcel, Recipe, Tile, Window, cut, hold, stream
 from dpca.blocked.tiles import Tiles
 from dpca.blocked.tiling import Tiling
+from dpca.kernels.levels import restored
 
 Kernel = Callable[[Any], tuple[dict, dict]]
+
+
+@dataclass(frozen=True)
+class Work:
+    """What every task of a round does."""
+
+    kernel: Kernel
+    levelled: bool  # the kernel takes strips with a level
+    threads: int | None  # for BLAS
 
 
 @dataclass
@@ -38,18 +48,12 @@ class Graph:
 
 
 def build_round(
-    tiles: Tiles,
-    tiling: Tiling,
-    tasks: Sequence[np.ndarray],
-    kernel: Kernel,
-    threads: int | None,
-    held: dict,
-    n_hold: int,
+    tiles: Tiles, tiling: Tiling, tasks: Sequence[np.ndarray], work: Work, held: dict, n_hold: int
 ) -> Graph:
     """`held` has the strips that earlier passes kept, and the first `n_hold` tasks are to keep theirs."""
     graph = Graph()
     shared = f"dpca-kernel-{graph.token}"
-    graph.tasks[shared] = DataNode(shared, kernel)
+    graph.tasks[shared] = DataNode(shared, work)
     unread = [edges for edges in tasks if edges[0] not in held]
     find = _regrouped(graph, tiles, tiling, unread) if tiling.band and unread else tiles.within
     if unread:
@@ -67,7 +71,7 @@ def build_round(
             if tiles.upstream and not (tiling.band or holds):
                 lane = None  # a chain could not keep up with chunks that the scheduler makes on its own
         chain = -1 - number if lane is None or (tiles.upstream and not tiling.band) else lane
-        parcel = graph.add("pass", lane, _step, TaskRef(shared), strips, chains.get(chain), threads, holds)
+        parcel = graph.add("pass", lane, _step, TaskRef(shared), strips, chains.get(chain), holds)
         chains[chain] = graph.add("sum", lane, getitem, parcel, 0)
         graph.blocks.append(graph.add("blocks", lane, getitem, parcel, 1).key)
         if holds:
@@ -94,13 +98,14 @@ def add_totals(left: dict | None, right: dict) -> dict:
     return right if left is None else {name: left[name] + value for name, value in right.items()}
 
 
-def _step(
-    kernel: Kernel, source: Held | list[Recipe], so_far: dict | None, threads: int | None, holds: bool
-) -> Parcel:
+def _step(work: Work, source: Held | list[Recipe], so_far: dict | None, holds: bool) -> Parcel:
     held = Held([])
-    strips = source.strips if isinstance(source, Held) else hold(source, held) if holds else stream(source)
-    with blas_threads(threads) if threads else nullcontext():
-        total, blocks = kernel(strips)
+    if isinstance(source, Held):
+        strips = source.strips if work.levelled else restored(source.strips)
+    else:
+        strips = hold(source, held, work.levelled) if holds else stream(source, work.levelled)
+    with blas_threads(work.threads) if work.threads else nullcontext():
+        total, blocks = work.kernel(strips)
         return Parcel([add_totals(so_far, total), blocks, held])
 
 

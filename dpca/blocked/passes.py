@@ -12,7 +12,7 @@ import numpy as np
 from distributed import KilledWorker
 
 from dpca.blocked.checkpoint import Checkpoint, Stage
-from dpca.blocked.graphs import Kernel, add_totals, build_round
+from dpca.blocked.graphs import Kernel, Work, add_totals, build_round
 from dpca.blocked.matrix import Matrix
 from dpca.blocked.progress import track
 from dpca.blocked.resources import Resources, current_client
@@ -59,7 +59,7 @@ class Passes:
         self.tiling = in_short_tasks(self.tiling) if self.tiles.upstream else self.tiling
         self.workers: list[str] = []
         self.held: dict[tuple[int, int], Any] = {}
-        self.view: Callable[[Kernel], Kernel] = lambda kernel: kernel  # how later passes see the strips
+        self.view: Callable[[Kernel], Kernel] | None = None  # how later passes see the strips
         self.count = 0
         self.cells_read = 0
 
@@ -81,8 +81,12 @@ class Passes:
         operand: np.ndarray | None = None,
         gather: bool = True,
         part: slice = slice(None),
+        levelled: bool = False,
     ) -> Result:
-        """Run `kernel(operand)` over the strips in `part`. Unless gathered, blocks stay on the workers."""
+        """Run `kernel(operand)` over the strips in `part`. Unless gathered, blocks stay on the workers.
+
+        `levelled` says that the kernel allows for a strip's level.
+        """
         self.count += 1
         matrix = self.tiles.matrix
         length = matrix.shape[0 if self.tiling.by_rows else 1]
@@ -93,7 +97,8 @@ class Passes:
         checkpoint = self.checkpoint if gather else None
         if checkpoint is not None:
             stage = checkpoint.resume(stage)
-        bound, setbacks = self.view(kernel(stage.operand)), 0
+        bound, setbacks = kernel(stage.operand), 0
+        work = Work(bound, levelled, None) if self.view is None else Work(self.view(bound), False, None)
         lengths: list[int] = []
 
         self._follow_workers()
@@ -107,7 +112,7 @@ class Passes:
                 tasks = remaining.pop(0)
                 tick = partial(advance, (tasks[-1][-1] - stage.position) / extent / len(tasks))
                 try:
-                    total, blocks = self._run_round(tasks, bound, gather, holds, tick)
+                    total, blocks = self._run_round(tasks, work, gather, holds, tick)
                 except KilledWorker as error:  # Dask blames a task for the deaths of a few workers
                     if (setbacks := setbacks + 1) > MOST_SETBACKS:
                         raise BudgetError(_DYING_WORKERS) from error
@@ -132,7 +137,7 @@ class Passes:
         return found
 
     def _run_round(
-        self, tasks: list[np.ndarray], kernel: Kernel, gather: bool, holds: bool, tick: Callable
+        self, tasks: list[np.ndarray], work: Work, gather: bool, holds: bool, tick: Callable
     ) -> tuple[dict, list]:
         tiling, workers = self.tiling, self.workers
         spans = [(int(edges[0]), int(edges[-1])) for edges in tasks]
@@ -141,7 +146,7 @@ class Passes:
         is_tiny = lanes == 1 and self.tiles.matrix.nbytes < TINY_BYTES
         threads = None if is_tiny else max(1, self.threads // -(-lanes // len(workers)))
         n_hold = len(held) + tiling.held * tiling.lanes - len(self.held) if holds else 0
-        graph = build_round(self.tiles, tiling, tasks, kernel, threads, held, n_hold)
+        graph = build_round(self.tiles, tiling, tasks, replace(work, threads=threads), held, n_hold)
         # Neighbouring lanes share a worker, so the first levels of the tree send nothing.
         places = [workers[lane * len(workers) // tiling.lanes] for lane in range(tiling.lanes)]
         outcome = self.runner.run(graph, places, gather, tick)

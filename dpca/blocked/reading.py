@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle
 from math import prod
@@ -14,6 +14,7 @@ import numpy as np
 from dpca.errors import DataError, redact
 from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.design import Design
+from dpca.kernels.levels import Ground, find_ground, lower
 from dpca.kernels.strip import Strip, compact, scan
 
 RETRY_PAUSES = (0.2, 1.0, 4.0)
@@ -125,49 +126,67 @@ def cut(tiles: Sequence[Tile], windows: Sequence[Window], dtype: np.dtype) -> Pa
     return Parcel(pieces)
 
 
-def make_strip(recipe: Recipe, buffers: Buffers) -> Strip:
-    """The strip, on the buffer "strip" unless it is one chunk that can be used as it is."""
-    if len(recipe.tiles) == 1 and recipe.tiles[0].window == recipe.window:
-        values = recipe.tiles[0].read(buffers).astype(recipe.dtype, copy=False)
-    else:
-        values = reuse(buffers, "strip", shape_of(recipe.window), recipe.dtype)
-        paste(recipe.tiles, [recipe.window], [values], buffers)
-    keep, counts = scan(values)
-    if len(keep) < values.shape[1]:
-        values = compact(values, keep, reuse(buffers, "strip", (len(values), len(keep)), recipe.dtype))
-    rows, span = recipe.window
-    return Strip(rows, span, span.start + keep, values, counts, recipe.design, recipe.weights)
+@dataclass
+class Bench:
+    """Where a task makes its strips, one after another."""
+
+    levelled: bool
+    buffers: Buffers = field(default_factory=dict)
+    ground: Ground | None = None
+
+    def make(self, recipe: Recipe) -> Strip:
+        """The strip, on the buffer "strip" unless it is one chunk that can be used as it is."""
+        buffers, (rows, span) = self.buffers, recipe.window
+        if len(recipe.tiles) == 1 and recipe.tiles[0].window == recipe.window:
+            values = recipe.tiles[0].read(buffers).astype(recipe.dtype, copy=False)
+        else:
+            values = reuse(buffers, "strip", shape_of(recipe.window), recipe.dtype)
+            paste(recipe.tiles, [recipe.window], [values], buffers)
+        # Memory that is not ours may not be changed, but dropping empty columns makes a copy.
+        is_ours = any(np.may_share_memory(values, buffer) for buffer in buffers.values())
+        may_level = self.levelled and (is_ours or np.isnan(values[0]).any())
+        self.ground = ground = find_ground(values, span, self.ground, buffers) if may_level else None
+        if ground is None:
+            keep, counts = scan(values)
+            columns, level = span.start + keep, None
+        else:
+            keep, columns, level = ground.keep, ground.columns, ground.level
+            counts = np.full(len(values), len(keep), np.int32)
+        if len(keep) < values.shape[1]:
+            values = compact(values, keep, reuse(buffers, "strip", (len(values), len(keep)), recipe.dtype))
+        if level is not None:
+            lower(values, level)
+        return Strip(rows, span, columns, values, counts, recipe.design, recipe.weights, level)
 
 
-def stream(recipes: Sequence[Recipe]) -> Iterator[Strip]:
+def stream(recipes: Sequence[Recipe], levelled: bool) -> Iterator[Strip]:
     """The strips one by one, each valid until the next. From a remote store, the next is read meanwhile."""
     if not any(tile.remote for tile in recipes[0].tiles):
-        own = _buffers(recipes)
-        yield from (make_strip(recipe, own) for recipe in recipes)
+        yield from map(_bench(recipes, levelled).make, recipes)
         return
-    buffers = cycle([_buffers(recipes), _buffers(recipes)])
+    benches = cycle([_bench(recipes, levelled), _bench(recipes, levelled)])
     with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(make_strip, recipes[0], next(buffers))
+        ahead = reader.submit(next(benches).make, recipes[0])
         for recipe in recipes[1:]:
             strip = ahead.result()
-            ahead = reader.submit(make_strip, recipe, next(buffers))
+            ahead = reader.submit(next(benches).make, recipe)
             yield strip
         yield ahead.result()
 
 
-def hold(recipes: Sequence[Recipe], held: Held) -> Iterator[Strip]:
+def hold(recipes: Sequence[Recipe], held: Held, levelled: bool) -> Iterator[Strip]:
     """The strips one by one, each on memory of its own, which `held` keeps."""
-    buffers: Buffers = {}
+    bench = Bench(levelled)
     for recipe in recipes:
-        held.strips.append(strip := make_strip(recipe, buffers))
-        buffers.pop("strip", None)
-        if "chunk" in buffers and np.may_share_memory(buffers["chunk"], strip.values):
-            del buffers["chunk"]
+        held.strips.append(strip := bench.make(recipe))
+        bench.buffers.pop("strip", None)
+        if "chunk" in bench.buffers and np.may_share_memory(bench.buffers["chunk"], strip.values):
+            del bench.buffers["chunk"]
         yield strip
 
 
-def _buffers(recipes: Sequence[Recipe]) -> Buffers:
+def _bench(recipes: Sequence[Recipe], levelled: bool) -> Bench:
     """With room for the largest strip, since the one before it would still be in use as the buffer grew."""
-    buffers: Buffers = {}
-    reuse(buffers, "strip", max((shape_of(recipe.window) for recipe in recipes), key=prod), recipes[0].dtype)
-    return buffers
+    bench, largest = Bench(levelled), max((shape_of(recipe.window) for recipe in recipes), key=prod)
+    reuse(bench.buffers, "strip", largest, recipes[0].dtype)
+    return bench

@@ -38,6 +38,22 @@ class Design:
         """The total weight of the rows that are marked."""
         return float(np.count_nonzero(present) if self.weights is None else self.weights[present].sum())
 
+    def times(self, coefficients: np.ndarray, step: np.ndarray | float = 0) -> np.ndarray:
+        """The regressors times the coefficients, plus `step`. Rows that are all alike are given as one."""
+        if self.size == 1:
+            return coefficients + step
+        fitted = self.dense.astype(coefficients.dtype) @ coefficients[self.n_groups :] + step
+        return fitted if self.groups is None else fitted + coefficients[self.groups]
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """The regressors, transposed, times real values."""
+        dense, width = self.dense.T.astype(values.dtype) @ values, values.shape[1]
+        if self.groups is None:
+            return dense
+        places = self.groups[:, None] * np.intp(width) + np.arange(width)
+        by_group = np.bincount(places.ravel(), values.ravel(), self.n_groups * width)
+        return np.vstack([by_group.reshape(-1, width), dense], dtype=values.dtype)
+
     def patch_order(self, order: str) -> str:
         """Tall patches suit columns that lie together, unless they would meet many groups."""
         return order if self.n_groups <= 12 else "C"

@@ -39,6 +39,7 @@ class Fit:
     offset: np.ndarray | None  # the mean, put back for an uncentred analysis
     scale: np.ndarray
     squares: np.ndarray  # the column's sum of squares before scaling
+    deviation: np.ndarray | None = None  # of the anomalies, where known
 
     @property
     def unit(self) -> float:
@@ -47,6 +48,8 @@ class Fit:
 
     def within(self, span: slice) -> "Fit":
         part = slice(*np.searchsorted(self.columns, [span.start, span.stop]))
+        if part == slice(0, len(self.columns)):
+            return self
         return replace(self, **{name: v[..., part] for name, v in vars(self).items() if v is not None})
 
 
@@ -109,11 +112,14 @@ def fit_columns(
         for name, values in per_column.items()
     }
     totals["observed_features"] = np.array(len(counts))
+    kept = slice(None) if kept.all() else kept
     offset = None if treatment.center else mean[kept]
-    fit = Fit(
-        moments.columns[kept], moments.shift[kept], coefficients[:, kept], offset, scale[kept], squares[kept]
+    columns, shift, deviation = (
+        moments.columns[kept],
+        moments.shift[kept],
+        np.sqrt(squares[kept] / (mass or 1)),
     )
-    return fit, totals
+    return Fit(columns, shift, coefficients[:, kept], offset, scale[kept], squares[kept], deviation), totals
 
 
 def regress(moments: Moments, degree: int) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dpca.kernels.buffers import Buffers, reuse
-from dpca.kernels.patches import PATCH_CELLS, each_row, order_of, patches, runs, unbuffered, view
+from dpca.kernels.patches import PATCH_CELLS, each_row, order_of, patches, runs, spread, unbuffered, view
 from dpca.kernels.strip import BadCell, Strip
 
 
@@ -65,13 +65,6 @@ class Moments:
         )
 
 
-def spread(values: np.ndarray, places: np.ndarray, length: int, fill: float) -> np.ndarray:
-    """`values` set at `places` along a last axis of the given length."""
-    result = np.full((*values.shape[:-1], length), fill, values.dtype)
-    result[..., places] = values
-    return result
-
-
 @unbuffered()
 @np.errstate(invalid="ignore")  # inf is refused at the end
 def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None = None) -> Moments:
@@ -82,7 +75,8 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
     values, design = strip.values, strip.design
     width = values.shape[1]
     shift = shift if onto is None else onto.shift
-    shift = _first_values(values, design.weights) if shift is None else shift
+    shift = _first_values(strip) if shift is None else shift
+    step = strip.about_level(shift)
     present = strip.counts > 0
     gaps = bool((strip.counts[present] < width).any())
     periods = [present] if design.base is None else [present, present & design.base]
@@ -108,7 +102,7 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
         for columns in across:
             patch = view(buffer, values[rows, columns].shape, order)
             patch[...] = values[rows, columns]
-            each_row(np.subtract, patch, shift[columns], patch)
+            each_row(np.subtract, patch, step[columns], patch)
             if holes:
                 missing = np.isnan(values[rows, columns])
                 np.copyto(patch, 0, where=missing)
@@ -136,12 +130,13 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
     return Moments(strip.columns, shift, squares, sums, normal, tally)
 
 
-def _first_values(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def _first_values(strip: Strip) -> np.ndarray:
     """The heaviest rows come first: one that hardly counts may lie far from the rest."""
+    values, weights = strip.values, strip.design.weights
     order = range(len(values)) if weights is None else np.argsort(-weights, kind="stable")
     first = values[order[0]].astype(np.promote_types(values.dtype, float))
     for row in order[1:]:
         if not (missing := np.isnan(first)).any():
             break
         first[missing] = values[row, missing]
-    return first
+    return first if strip.level is None else first + strip.level

@@ -36,6 +36,13 @@ def runs(indices: np.ndarray) -> list[tuple[slice, slice]]:
     ]
 
 
+def spread(values: np.ndarray, places: np.ndarray, length: int, fill: float) -> np.ndarray:
+    """`values` set at `places` along a last axis of the given length."""
+    result = np.full((*values.shape[:-1], length), fill, values.dtype)
+    result[..., places] = values
+    return result
+
+
 def order_of(values: np.ndarray) -> str:
     """ "F" if a column's values are neighbours in memory, as in a data frame."""
     return "F" if min(values.shape) > 1 and abs(values.strides[0]) < abs(values.strides[1]) else "C"
@@ -65,3 +72,13 @@ def each_row(operation: np.ufunc, values: np.ndarray, vector: np.ndarray, out: n
     operation(values[:whole].reshape(-1, length), repeated, out=out[:whole].reshape(-1, length))
     operation(values[whole:], vector, out=out[whole:])
     return out
+
+
+def each_column(operation: np.ufunc, values: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """`operation.reduce` down the columns, with short rows taken several at a time."""
+    fold = LONG_ROW // values.shape[1]
+    if fold < 2 or len(values) < 4 * fold or not values.flags.c_contiguous:
+        return operation.reduce(values, out=out)
+    whole = len(values) // fold * fold
+    folded = operation.reduce(values[:whole].reshape(-1, fold * values.shape[1]))
+    return operation.reduce(np.vstack([folded.reshape(fold, -1), values[whole:]]), out=out)

@@ -6,8 +6,9 @@ summed across slabs in float64. The samples' weights go on here where they run a
 otherwise left to the caller.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from operator import is_not
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,11 @@ from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.fit import Fit
 from dpca.kernels.patches import each_row, even_slices, order_of, patches, runs, unbuffered, view
 from dpca.kernels.strip import Strip
-from dpca.kernels.thin import times
 
 SLAB_CELLS = 1 << 20
 SLAB_ROWS = 128  # with fewer, adding up a product costs as much as making it
 SLAB_COLUMNS = 512  # a strip's columns are gathered from its rows, and shorter runs are slow to fetch
+UNSETTLED_TERMS = 16
 
 
 def slab_height(width: int, square: bool, by_rows: bool = True) -> int:
@@ -42,8 +43,19 @@ class Workspace:
     dtype: np.dtype
     total: Any = None
     buffers: Buffers = field(default_factory=dict)
-    fit: Fit | None = None
-    terms: Sequence[np.ndarray | None] = ()  # of that fit, in the working precision
+    known: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    n_unsettled: int = 0
+    unsettled: Any = None
+    owed: dict[int, list[np.ndarray]] = field(default_factory=dict)
+
+    def once(self, name: str, make: Callable, *sources: Any) -> Any:
+        """`make(*sources)`, kept for as long as they are the same objects."""
+        if name not in self.known or any(map(is_not, self.known[name][0], sources)):
+            self.known[name] = sources, make(*sources)
+        return self.known[name][1]
+
+    def coefficients(self, fit: Fit) -> np.ndarray:
+        return self.once("coefficients", np.ndarray.astype, fit.coefficients, self.dtype)
 
     def array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         return reuse(self.buffers, name, shape, self.dtype)
@@ -63,6 +75,36 @@ class Workspace:
         else:
             self.total += term
 
+    def add_soon(self, term: np.ndarray, unit: float = 1) -> None:
+        """`accumulate`, by way of a short sum in the working precision. `settle` must follow the last."""
+        if unit != 1:
+            self.accumulate(term, unit)
+            return
+        if self.n_unsettled:
+            self.unsettled += term
+        else:
+            self.unsettled = view(self.array("unsettled", term.shape), term.shape, order_of(term))
+            self.unsettled[...] = term
+        self.n_unsettled += 1
+        if self.n_unsettled == UNSETTLED_TERMS:
+            self.settle()
+
+    def owe(self, rows: np.ndarray, weights: np.ndarray) -> None:
+        """Take rowsᵀ·weights off the short sum when it is settled, for all of its terms in one product."""
+        self.owed.setdefault(id(rows), [rows, 0 * weights])[1] += weights
+
+    def settle(self) -> Any:
+        """The sum so far."""
+        if self.owed:
+            rows, weights = (
+                np.vstack(side, dtype=self.dtype) for side in zip(*self.owed.values(), strict=True)
+            )
+            self.unsettled -= np.matmul(weights.T, rows, out=self.array("product", self.unsettled.T.shape)).T
+        if self.n_unsettled:
+            self.accumulate(self.unsettled)
+        self.n_unsettled, self.unsettled, self.owed = 0, None, {}
+        return self.total
+
 
 def slabs(
     work: Workspace, strip: Strip, fit: Fit, scale: np.ndarray | None = None, square: bool = False
@@ -71,9 +113,8 @@ def slabs(
     strip = strip.with_columns(fit.columns)
     length, width = strip.values.shape if work.by_rows else strip.values.shape[::-1]
     scale = None if scale is None or (scale == 1).all() else scale
-    if work.fit is not fit:
-        work.fit, work.terms = fit, [_cast(v, work.dtype) for v in (fit.shift, fit.coefficients, fit.offset)]
-    vectors = [*work.terms, _cast(scale, work.dtype)]
+    shift, offset, scale = (_cast(v, work.dtype) for v in (strip.about_level(fit.shift), fit.offset, scale))
+    vectors = [shift, work.coefficients(fit), offset, scale]
     for part in even_slices(length, slab_height(width, square, work.by_rows)):
         rows, columns = (part, slice(None)) if work.by_rows else (slice(None), part)
         shape = strip.values[rows, columns].shape
@@ -155,44 +196,3 @@ def principal_directions(vectors: np.ndarray) -> np.ndarray:
     """The vectors' span, largest singular value first, so that small modes do not hide in large sums."""
     vectors = vectors / (abs(vectors).max(initial=0) or 1)
     return vectors @ np.linalg.eigh(vectors.conj().T @ vectors)[1][:, ::-1]
-
-
-def add_product(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
-    """With S the strip's unscaled anomalies as rows of M: add SᴴD²S·operand, and return S·operand.
-
-    D is the fit's scale for strips of columns. For strips of rows it is the root of the samples' weights.
-    The caller scales the operand and the sum for the other side. Either way the anomalies' own products are
-    at hand, also where a weight is 0.
-    """
-    images = _empty_images(work, strip, fit, operand)
-    unit = 1 if work.by_rows else fit.unit
-    for rows, slab in slabs(work, strip, fit):
-        image = times(slab, operand, images[rows])
-        if not work.by_rows:
-            image = (image * (fit.scale[rows, None] * unit) ** 2).astype(work.dtype)
-        elif strip.design.weights is not None:
-            image = image * strip.design.weights[rows, None].astype(work.dtype)
-        product = times(slab.T, work.like("image", image.conj()), work.array("product", operand.shape))
-        work.accumulate(product.conj(), unit)
-    return images
-
-
-def images_of(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
-    """S·operand alone."""
-    images = _empty_images(work, strip, fit, operand)
-    for rows, slab in slabs(work, strip, fit):
-        times(slab, operand, images[rows])
-    return images
-
-
-def _empty_images(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
-    length = len(strip.values) if work.by_rows else len(fit.columns)
-    return np.empty((length, operand.shape[1]), np.result_type(work.dtype, operand))
-
-
-def add_across(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> None:
-    """Add SᵀD times the strip's rows of `operand`, which runs over all of M's."""
-    part = operand[strip.rows] if work.by_rows else operand[fit.columns] * fit.scale[:, None]
-    for rows, slab in slabs(work, strip, fit):
-        product = work.array("product", (slab.shape[1], operand.shape[1]))
-        work.accumulate(times(slab.T, work.like("image", part[rows]), product))

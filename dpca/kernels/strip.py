@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from dpca.kernels.design import Design
-from dpca.kernels.patches import PATCH_CELLS, even_slices, runs, view
+from dpca.kernels.patches import PATCH_CELLS, even_slices, runs, spread, view
 
 RUN_CELLS = 1 << 15  # in a run of columns; to copy shorter ones, threads would queue for the interpreter
 
@@ -26,7 +26,7 @@ class BadCell(Exception):
 
 @dataclass(frozen=True)
 class Strip:
-    """`values[i, j]` is the matrix's entry in row `rows.start + i` and column `columns[j]`."""
+    """`values[i, j]` is the entry in row `rows.start + i` and column `columns[j]`, less any level."""
 
     rows: slice
     span: slice  # the columns covered, empty ones included
@@ -35,11 +35,16 @@ class Strip:
     counts: np.ndarray  # of each row's values that are not NaN
     design: Design
     weights: np.ndarray | None  # over the span
+    level: np.ndarray | None = None  # of each column; only kernels that ask for it are given one
     memo: dict = field(default_factory=dict, init=False)  # what the task that read it found, for later passes
 
     def among(self, present: np.ndarray | bool) -> Self:
         """The strip, knowing which rows have a value somewhere: where it has none, that is then a gap."""
         return replace(self, counts=np.maximum(self.counts, 0.5 * present))
+
+    def about_level(self, shift: np.ndarray) -> np.ndarray:
+        """What to subtract from `values`, to subtract `shift` from the matrix's entries."""
+        return shift if self.level is None else shift - self.level
 
     def some_rows(self, rows: slice | np.ndarray) -> Self:
         """Enough of the strip to prepare these of its rows. Its own `rows` stays as it was."""
@@ -53,7 +58,8 @@ class Strip:
         _, source, target = np.intersect1d(self.columns, columns, assume_unique=True, return_indices=True)
         for rows in _bands(self.values):
             values[rows, target] = self.values[rows].take(source, axis=1)
-        return replace(self, columns=columns, values=values, counts=scan(values)[1])
+        level = None if self.level is None else spread(self.level[source], target, len(columns), 0)
+        return replace(self, columns=columns, values=values, counts=scan(values)[1], level=level)
 
 
 def scan(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

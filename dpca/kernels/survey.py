@@ -11,8 +11,9 @@ from typing import Any, Self
 import numpy as np
 
 from dpca.kernels.fit import Fit, safe_factor, unexplained
+from dpca.kernels.images import add_product
 from dpca.kernels.moments import Moments, measure
-from dpca.kernels.products import Workspace, add_gram, add_product, double
+from dpca.kernels.products import Workspace, add_gram, double
 from dpca.kernels.strip import Strip
 
 
@@ -81,7 +82,10 @@ def _survey_run(strips: Iterable[Strip], dtype: np.dtype, probe: Probe | None, c
             continue
         if rough is None:
             factors = safe_factor(moments.squares if probe.width is None else moments.squares.max(initial=0))
-            rough = Fit(moments.columns, moments.shift, moments.sums[0, :0], None, factors, moments.squares)
+            deviation = np.sqrt(moments.squares / (mass or 1))
+            rough = Fit(
+                moments.columns, moments.shift, moments.sums[0, :0], None, factors, moments.squares, deviation
+            )
             if (vectors := probe.vectors()) is not None:
                 vectors = vectors[moments.columns]
                 operand = (vectors * float(factors)).astype(dtype, copy=False)
@@ -93,6 +97,8 @@ def _survey_run(strips: Iterable[Strip], dtype: np.dtype, probe: Probe | None, c
     assert moments is not None
     if probe is None or rough is None:
         return {"moments": moments}
+    with np.errstate(over="ignore", invalid="ignore"):
+        work.settle()
     work.buffers.clear()
     return {
         "moments": moments,

@@ -11,8 +11,10 @@ from typing import Any, Self
 import numpy as np
 
 from dpca.kernels.fit import Fit, Treatment, fit_columns
-from dpca.kernels.moments import measure, spread
-from dpca.kernels.products import Workspace, images_of, triangle
+from dpca.kernels.images import images_of
+from dpca.kernels.moments import measure
+from dpca.kernels.patches import spread
+from dpca.kernels.products import Workspace, triangle
 from dpca.kernels.strip import Strip
 
 Step = Callable[[Workspace, Strip, Fit], np.ndarray | None]
@@ -38,7 +40,7 @@ def sweep_rows(
         images = step(work, strip, fit)
         if emit:
             blocks["images"].append(images)
-    return {} if work.total is None else {"product": wrap(work.total)}, _joined(blocks)
+    return {} if work.settle() is None else {"product": wrap(work.total)}, _joined(blocks)
 
 
 def sweep_columns(
@@ -48,6 +50,7 @@ def sweep_columns(
     wrap: Callable,
     emit: bool,
     treatment: Treatment,
+    with_facts: bool,
 ) -> tuple[dict, dict]:
     """Fit each strip of columns on the spot, then apply `step`."""
     work = Workspace(False, dtype)
@@ -69,12 +72,11 @@ def sweep_columns(
             strip = strip.with_columns(fit.columns).among(treatment.present)
         images = None if step is None else step(work, strip, fit)
         if emit and images is not None:
-            for name, values in (column_facts(fit, strip.design.n_groups) | {"images": images.T}).items():
-                span = strip.span
-                blocks[name].append(
-                    spread(values, fit.columns - span.start, span.stop - span.start, np.nan).T
-                )
-    if work.total is not None:
+            facts = column_facts(fit, strip.design.n_groups) if with_facts else {}
+            places, length = fit.columns - strip.span.start, strip.span.stop - strip.span.start
+            for name, values in (facts | {"images": images.T}).items():
+                blocks[name].append(spread(values, places, length, np.nan).T)
+    if work.settle() is not None:
         total["product"] = wrap(work.total)
     return dict(total), _joined(blocks)
 
@@ -96,7 +98,7 @@ def project(
     for strip in strips:
         local = fit.within(strip.span)
         first = np.searchsorted(fit.columns, strip.span.start)
-        operand = vectors[first : first + len(local.columns)]
+        operand = vectors if local is fit else vectors[first : first + len(local.columns)]
         strip = strip.with_columns(local.columns)
         with np.errstate(invalid="ignore"):  # the caller finds inf in the result
             images = images_of(work, strip.among(True), local, operand)

@@ -9,8 +9,11 @@ from functools import cache
 import numpy as np
 from threadpoolctl import threadpool_info
 
+from dpca.kernels.buffers import Buffers, reuse
+from dpca.kernels.patches import order_of
+
 SMALL_PRODUCT = 1_000_000  # multiplications
-MOST_COLUMNS, DEPTH, HEIGHT = 32, 512, 256
+MOST_COLUMNS, DEPTH, HEIGHT, RUN = 64, 512, 256, 64
 
 
 @cache
@@ -19,12 +22,17 @@ def has_small_kernels() -> bool:
     return not cores.isdisjoint({"SkylakeX", "Cooperlake", "SapphireRapids"})
 
 
-def times(large: np.ndarray, thin: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`large @ thin`, in the contiguous array `out`."""
-    width = thin.shape[1]
-    is_worthwhile = large.size * width > SMALL_PRODUCT and 1 < width <= MOST_COLUMNS
-    if not (is_worthwhile and out.dtype.kind == "f" and has_small_kernels()):
+def times(large: np.ndarray, thin: np.ndarray, out: np.ndarray, buffers: Buffers | None = None) -> np.ndarray:
+    """`large @ thin`, in the contiguous array `out`, which is best in the same order as `large`."""
+    width, buffers = thin.shape[1], {} if buffers is None else buffers
+    if large.size * width <= SMALL_PRODUCT or out.dtype.kind != "f":
         return np.matmul(large, thin, out=out)
+    is_small = 1 < width <= MOST_COLUMNS and has_small_kernels()
+    if order_of(out) == "F":
+        return _across(thin.T, large.T, out.T, is_small and len(thin) <= HEIGHT).T
+    if not (is_small and order_of(large) == "C"):
+        out[...] = np.matmul(thin.T, large.T, out=reuse(buffers, "terms", out.shape[::-1], out.dtype)).T
+        return out
     thin = np.ascontiguousarray(thin)
     depth = _even(len(thin), DEPTH)
     height = _even(len(large), min(HEIGHT, SMALL_PRODUCT // (depth * width)))
@@ -36,10 +44,21 @@ def times(large: np.ndarray, thin: np.ndarray, out: np.ndarray) -> np.ndarray:
     if across == 1:
         np.matmul(blocks[0], factors[0], out=target)
     else:
-        np.matmul(blocks, factors).sum(axis=0, out=target)
+        terms = reuse(buffers, "terms", (across, *target.shape), out.dtype)
+        np.matmul(blocks, factors, out=terms).sum(axis=0, out=target)
     if inner < len(thin):
         out[:rows] += large[:rows, inner:] @ thin[inner:]
     np.matmul(large[rows:], thin, out=out[rows:])
+    return out
+
+
+def _across(flat: np.ndarray, large: np.ndarray, out: np.ndarray, in_blocks: bool) -> np.ndarray:
+    """`flat @ large`. A few rows at a time, OpenBLAS's small products read along them."""
+    whole = large.shape[1] // RUN * RUN * in_blocks
+    if whole:
+        blocks, targets = (a[:, :whole].reshape(len(a), -1, RUN).swapaxes(0, 1) for a in (large, out))
+        np.matmul(np.ascontiguousarray(flat), blocks, out=targets)
+    np.matmul(flat, large[:, whole:], out=out[:, whole:])
     return out
 
 

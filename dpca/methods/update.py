@@ -24,7 +24,8 @@ from dpca.fields.layout import Layout, design_for, sample_times
 from dpca.fields.writing import sources_of
 from dpca.kernels.design import Design
 from dpca.kernels.fit import Fit, Treatment, fit_columns
-from dpca.kernels.moments import Moments, spread
+from dpca.kernels.moments import Moments
+from dpca.kernels.patches import spread
 from dpca.kernels.sweeps import column_facts
 from dpca.methods.eof import eof
 from dpca.methods.fill import filled_arrays

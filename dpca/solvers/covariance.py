@@ -5,7 +5,7 @@ and over samples for strips of columns, and the other side's come back as their 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Protocol
 
@@ -14,7 +14,8 @@ import numpy as np
 from dpca.blocked.passes import Passes, Result
 from dpca.errors import ConvergenceError
 from dpca.kernels.fit import Fit, Treatment
-from dpca.kernels.products import add_gram, add_product, add_triangle, double
+from dpca.kernels.images import add_product
+from dpca.kernels.products import add_gram, add_triangle, double
 from dpca.kernels.sweeps import Triangle, sweep_columns, sweep_rows
 
 
@@ -53,6 +54,7 @@ class Covariance:
     treatment: Treatment
     fit: Fit | None  # for strips of rows; strips of columns fit themselves
     max_passes: int | None = None
+    facts: dict[str, Any] = field(default_factory=dict, init=False)  # of strips of columns; they come once
 
     @property
     def size(self) -> int:
@@ -107,17 +109,22 @@ class Covariance:
         part: slice = slice(None),
     ) -> Result:
         if self.fit is None:
-            kernel = partial(sweep_columns, treatment=self.treatment)
+            kernel = partial(sweep_columns, treatment=self.treatment, with_facts=not self.facts)
         else:
             kernel = partial(sweep_rows, fit=self.fit)
         bind = partial(partial, kernel, dtype=dtype, wrap=wrap, emit=emit)
-        return self.passes.run(
+        result = self.passes.run(
             f"{name}{' with images' * emit} in {dtype}",
             lambda given: bind(step=step(given)),
             operand,
             gather,
             part,
+            levelled=True,
         )
+        if emit and self.fit is None:
+            self.facts.update({name: part for name, part in result.blocks.items() if name != "images"})
+            result.blocks.update(self.facts)
+        return result
 
     def require_passes(self, count: int, error: float) -> None:
         """Raise unless so many more passes are allowed. `error` is where the solver stands."""

@@ -6,7 +6,8 @@ import numpy as np
 
 from dpca.blocked.tiling import middle
 from dpca.kernels.fit import fit_columns
-from dpca.kernels.products import add_product, principal_directions
+from dpca.kernels.images import add_product
+from dpca.kernels.products import principal_directions
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.solvers.costs import SAMPLED_SHARE, Method
 from dpca.solvers.covariance import Covariance
@@ -33,7 +34,7 @@ def _of_rows(
     covariance: Covariance, method: Method, probe: Probe, part: slice
 ) -> tuple[np.ndarray, np.ndarray]:
     kernel = partial(survey_rows, dtype=np.dtype(method.dtype), probe=probe)
-    result = covariance.passes.run("head start", lambda _: kernel, part=part)
+    result = covariance.passes.run("head start", lambda _: kernel, part=part, levelled=True)
     moments, weights = result.total["moments"], probe.weights
     product, scale = np.zeros((probe.size, method.block)), np.zeros(probe.size)
     if len(moments.columns):

@@ -13,8 +13,8 @@ from dpca.blocked.matrix import Matrix
 from dpca.blocked.passes import Passes
 from dpca.blocked.resources import Resources
 from dpca.errors import DataError, OptionError
-from dpca.kernels.moments import spread
-from dpca.kernels.products import add_across, add_product, images_of
+from dpca.kernels.images import add_across, add_product, images_of
+from dpca.kernels.patches import spread
 from dpca.kernels.sweeps import column_facts
 from dpca.options import DEFAULT_MODES, Options
 from dpca.solvers import planner

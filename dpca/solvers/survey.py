@@ -11,7 +11,7 @@ from dpca.blocked.matrix import float_type
 from dpca.blocked.passes import Passes
 from dpca.errors import DataError, NoVarianceError
 from dpca.kernels.fit import Treatment, divisor, fit_columns
-from dpca.kernels.products import add_product
+from dpca.kernels.images import add_product
 from dpca.kernels.strip import BadCell
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.options import Options
@@ -83,7 +83,7 @@ def _look_at_rows(covariance: Covariance, method: Method, options: Options) -> S
         return partial(survey_rows, dtype=np.dtype(method.dtype), probe=sketched)
 
     chosen = head_start(covariance, method, probe) if method.sampled else None
-    result = covariance.passes.run("survey", kernel, chosen)
+    result = covariance.passes.run("survey", kernel, chosen, levelled=True)
     probe = replace(probe, chosen=result.operand)
     moments, counts = result.total["moments"], result.blocks["counts"]
     n_samples = _require_samples(counts)

@@ -8,7 +8,7 @@ import scipy.linalg
 import xarray as xr
 
 from dpca.errors import DataError, OptionError
-from dpca.kernels.moments import spread
+from dpca.kernels.patches import spread
 from dpca.methods.results.kinds import Kind
 from dpca.methods.results.modes import Modes
 from dpca.methods.steps.analysis import Analysis, takes_options

@@ -104,7 +104,7 @@ def fit_of(layout: Layout, fields: Sequence[FittedField], calendar: Calendar, ce
     shift = mean.astype(np.complex64 if np.iscomplexobj(mean) else np.float32)
     shift = np.where(np.isfinite(shift), shift, mean)
     mean -= shift
-    return Fit(columns, shift, coefficients.T, offset, scale, deviation**2)
+    return Fit(columns, shift, coefficients.T, offset, scale, deviation**2, deviation)
 
 
 def scores_of(data: Any, fields: Sequence[FittedField], calendar: Calendar, options: Options) -> xr.DataArray:

@@ -30,7 +30,7 @@ def on_stored(
     """One pass of `step` over the strips as they were read. A checkpoint's must have the same `state`."""
     passes = prepared.covariance.passes
     prepared.covariance.require_passes(1, np.inf)
-    passes.view = lambda kernel: kernel
+    passes.view = None
     kernel = partial(over_strips, step=step, columns=columns, by_rows=prepared.method.by_rows)
     result = passes.run(name, lambda _: kernel, state)
     return result.total | result.blocks

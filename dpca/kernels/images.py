@@ -1,0 +1,142 @@
+"""Products of strips with a block of vectors, in the terms of `products`.
+
+Preparing a slab costs half as much as multiplying by it. So where the stored values are not much larger than
+their anomalies, they are multiplied as they are, and the fit is taken off the thin product instead.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dpca.kernels import levels
+from dpca.kernels.design import Design
+from dpca.kernels.fit import Fit
+from dpca.kernels.patches import even_slices, order_of, view
+from dpca.kernels.products import Workspace, slab_height, slabs
+from dpca.kernels.strip import Strip
+from dpca.kernels.thin import times
+
+# How far the fit may exceed the anomalies: over a strip's weighted columns, and in any one column.
+EXCESS, COLUMN_EXCESS = 16, 1024
+LEAST_ROWS = 32  # with fewer, what is owed to the sum takes more memory than a prepared slab
+STORED_ROWS, STORED_COLUMNS = 512, 8192  # in a slab that needs no buffer
+
+
+@dataclass(frozen=True)
+class Removal:
+    """What stored values exceed their anomalies by: the design times `coefficients`, and `step`."""
+
+    design: Design
+    coefficients: np.ndarray
+    step: np.ndarray
+
+
+def add_product(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
+    """With S the strip's unscaled anomalies as rows of M: add SᴴD²S·operand, and return S·operand.
+
+    D is the fit's scale for strips of columns. For strips of rows it is the root of the samples' weights.
+    The caller scales the operand and the sum for the other side. Either way the anomalies' own products are
+    at hand, also where a weight is 0.
+    """
+    images = _empty_images(work, strip, fit, operand)
+    unit = 1 if work.by_rows else fit.unit
+    for rows, slab, removal in _slabs(work, strip, fit):
+        image = _times(work, slab, removal, operand, images[rows]).conj()
+        weights = strip.design.weights if work.by_rows else (fit.scale * unit) ** 2
+        if weights is not None:
+            image = np.multiply(image, weights[rows, None], out=work.array("image", image.shape))
+        product = _transposed_times(work, slab, removal, image)
+        work.add_soon(product.conj(), unit)
+    return images
+
+
+def images_of(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
+    """S·operand alone."""
+    images = _empty_images(work, strip, fit, operand)
+    for rows, slab, removal in _slabs(work, strip, fit):
+        _times(work, slab, removal, operand, images[rows])
+    return images
+
+
+def add_across(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> None:
+    """Add SᵀD times the strip's rows of `operand`, which runs over all of M's."""
+    part = operand[strip.rows] if work.by_rows else operand[fit.columns] * fit.scale[:, None]
+    for rows, slab, removal in _slabs(work, strip, fit):
+        work.add_soon(_transposed_times(work, slab, removal, part[rows]))
+
+
+def _empty_images(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
+    length = len(strip.values) if work.by_rows else len(fit.columns)
+    return np.empty((length, operand.shape[1]), np.result_type(work.dtype, operand))
+
+
+def _slabs(work: Workspace, strip: Strip, fit: Fit) -> Iterator[tuple[slice, np.ndarray, Removal | None]]:
+    """The strip as rows of M: as stored, with what is still to be removed, or else prepared."""
+    strip = strip.with_columns(fit.columns)
+    if (step := _step(work, strip, fit)) is None:
+        yield from ((rows, slab, None) for rows, slab in slabs(work, strip, fit))
+        return
+    coefficients, (height, width) = work.coefficients(fit), strip.values.shape
+    if work.by_rows:
+        design = strip.design if len(coefficients) else Design(np.empty((height, 0)))
+        for rows in even_slices(height, max(STORED_ROWS, slab_height(width, False))):
+            yield rows, strip.values[rows], Removal(design[rows], coefficients, step)
+    else:
+        for part in even_slices(width, max(STORED_COLUMNS, slab_height(height, False))):
+            yield part, strip.values[:, part].T, Removal(strip.design, coefficients[:, part], step[part])
+
+
+def _step(work: Workspace, strip: Strip, fit: Fit) -> np.ndarray | None:
+    """What the stored values hold besides anomalies and regressors. None if they have to be prepared."""
+    values = strip.values
+    is_large = values.size >= levels.LEAST_CELLS and len(values) >= LEAST_ROWS
+    is_plain = values.dtype == work.dtype and values.dtype.kind == "f" and values.flags.forc
+    if not (is_large and is_plain) or (strip.counts < values.shape[1]).any():
+        return None
+    return work.once("step", _near_step, fit, strip.level, work.dtype)
+
+
+def _near_step(fit: Fit, level: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
+    if fit.deviation is None:
+        return None
+    step = fit.shift - (0 if level is None else level) - (0 if fit.offset is None else fit.offset)
+    size = abs(step) + np.maximum(fit.coefficients.max(0, initial=0), -fit.coefficients.min(0, initial=0))
+    is_near = np.linalg.norm(size * fit.scale) <= EXCESS * np.linalg.norm(fit.deviation * fit.scale)
+    return step.astype(dtype) if is_near and (size <= COLUMN_EXCESS * fit.deviation).all() else None
+
+
+def _times(
+    work: Workspace, slab: np.ndarray, removal: Removal | None, operand: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    times(slab, work.once("operand", partial(work.like, "operand"), operand), out, work.buffers)
+    if removal is None:
+        return out
+    if work.by_rows:
+        fitted = work.once("fitted", np.matmul, removal.coefficients, operand)
+        out -= removal.design.times(fitted, work.once("stepped", np.matmul, removal.step, operand))
+    else:
+        sums = work.once("sums", Design.sums, removal.design, operand)
+        out -= _with_step(removal).T @ sums
+    return out
+
+
+def _transposed_times(
+    work: Workspace, slab: np.ndarray, removal: Removal | None, image: np.ndarray
+) -> np.ndarray:
+    image = work.like("image", image)
+    shape = slab.shape[1], image.shape[1]
+    product = times(slab.T, image, view(work.array("product", shape), shape, order_of(slab.T)), work.buffers)
+    if removal is not None and work.by_rows:
+        work.owe(removal.coefficients, removal.design.sums(image))
+        work.owe(removal.step, Design.constant(len(image)).sums(image))
+    elif removal is not None:
+        product -= removal.design.times(_with_step(removal) @ image)
+    return product
+
+
+def _with_step(removal: Removal) -> np.ndarray:
+    coefficients = removal.coefficients.copy()
+    coefficients[removal.design.n_groups] += removal.step
+    return coefficients
