@@ -3,6 +3,7 @@
 import re
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import dask.array as da
@@ -11,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from dpca.blocked.matrix import float_type
+from dpca.blocked.tiles import READERS
 from dpca.errors import DataError, OptionError
 from dpca.fields.axes import as_names, field_names, holds_dates, listed, named, sample_dims
 from dpca.fields.reading.missing import masked
@@ -157,16 +159,19 @@ def units_of(array: xr.DataArray | xr.Dataset) -> str:
 
 
 def _readable(array: xr.DataArray) -> xr.DataArray:
-    """The array with NaN for masked values, and in chunks if it is a large one in a file."""
-    if array.chunks is not None and np.ma.isMaskedArray(da.utils.meta_from_array(array.data)):
-        return array.copy(data=da.ma.filled(array.data.astype(float_type(array.dtype)), np.nan))
+    """The array with NaN for masked values and markers, and in chunks if it is a large one in a file."""
     stored = "source" in array.encoding or "preferred_chunks" in array.encoding
-    if array.chunks is not None:
-        return array
-    if not stored or array.nbytes <= UNREAD_BYTES:
-        unchecked = array.dtype.kind == "f" and array.attrs.get("dpca_kind") != TABLE
-        return array.copy(deep=False, data=masked(array.values, named(array.name))) if unchecked else array
-    chunks = {
-        name: size for name, size in array.encoding.get("preferred_chunks", {}).items() if name in array.dims
-    }
-    return array.chunk(chunks or {array.dims[0]: "auto"})
+    if array.chunks is None and stored and array.nbytes > UNREAD_BYTES:
+        preferred = array.encoding.get("preferred_chunks", {})
+        chunks = {name: size for name, size in preferred.items() if name in array.dims}
+        array = array.chunk(chunks or {array.dims[0]: "auto"})
+    values = array.data
+    if array.chunks is not None and np.ma.isMaskedArray(da.utils.meta_from_array(values)):
+        values = da.ma.filled(values.astype(float_type(array.dtype)), np.nan)
+    if array.attrs.get("dpca_kind") != TABLE:  # whose columns were searched one by one
+        search = partial(masked, place=named(array.name))
+        if array.chunks is None:
+            values = search(values)
+        elif values.name not in READERS:
+            values = values.map_blocks(search, meta=da.utils.meta_from_array(values))
+    return array.copy(deep=False, data=values)

@@ -1,6 +1,7 @@
 """From a column's moments to its preprocessing: what to subtract, and what to multiply by."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -64,8 +65,35 @@ def divisor(n_samples: int, mass: float) -> float:
     return (n_samples - 1) * (mass / max(n_samples, 1))
 
 
+@dataclass(frozen=True)
+class Regression:
+    """What each column's moments say, whatever is then done with it. `squares` is what the fit leaves."""
+
+    columns: np.ndarray
+    shift: np.ndarray
+    coefficients: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray
+    about_mean: np.ndarray
+    mass: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, moments: Moments, degree: int) -> Self:
+        mass, coefficients = moments.mass, regress(moments, degree)
+        explained = coefficients.conj() * (moments.sums[0] + unexplained(moments, coefficients))
+        squares = moments.squares - explained.real.sum(axis=0)
+        squares[squares <= CANCELLATION * moments.squares] = 0
+        step = moments.sums[0, moments.constant] / np.where(mass > 0, mass, 1)
+        about_mean = np.maximum(moments.squares - mass * abs(step) ** 2, 0)
+        mean = moments.shift + step
+        return cls(
+            moments.columns, moments.shift, coefficients, mean, squares, about_mean, mass, moments.counts
+        )
+
+
 def fit_columns(
-    moments: Moments,
+    found: Moments | Regression,
     weights: np.ndarray | None,
     treatment: Treatment,
     n_samples: int,
@@ -75,22 +103,16 @@ def fit_columns(
 
     `mass` is the total weight of the samples, if that is not their number.
     """
-    counts, constant = moments.mass, moments.constant
+    found = found if isinstance(found, Regression) else Regression.of(found, treatment.degree)
+    counts, mean, squares, about_mean = found.mass, found.mean, found.squares, found.about_mean
     mass = n_samples if mass is None else mass
-    coefficients = regress(moments, treatment.degree)
-    explained = coefficients.conj() * (moments.sums[0] + unexplained(moments, coefficients))
-    squares = moments.squares - explained.real.sum(axis=0)
-    squares[squares <= CANCELLATION * moments.squares] = 0
-    mean_step = moments.sums[0, constant] / np.where(counts > 0, counts, 1)
-    mean = moments.shift + mean_step
-    about_mean = np.maximum(moments.squares - counts * abs(mean_step) ** 2, 0)
 
-    variable = treatment.variables(moments.columns)
+    variable = treatment.variables(found.columns)
     rounding = treatment.eps[variable] ** 2 * (about_mean + counts * abs(mean) ** 2)
     varies = squares > rounding
     rounding = np.minimum(rounding, squares)  # a column adds no more noise than it has variance
     if treatment.unseen is not None:
-        squares = squares + varies * treatment.unseen[moments.columns]
+        squares = squares + varies * treatment.unseen[found.columns]
     scale = treatment.gains[variable] * (1 if weights is None else weights)
     if treatment.standardize:
         scale *= np.sqrt(
@@ -99,7 +121,7 @@ def fit_columns(
     if not treatment.center:
         squares = squares + mass * abs(mean) ** 2
 
-    kept = moments.counts == n_samples if treatment.drop_gaps else np.ones(len(counts), bool)
+    kept = found.counts == n_samples if treatment.drop_gaps else np.ones(len(counts), bool)
     per_column = {
         "features": np.ones(len(counts)),
         "constant": ~varies,
@@ -115,11 +137,13 @@ def fit_columns(
     kept = slice(None) if kept.all() else kept
     offset = None if treatment.center else mean[kept]
     columns, shift, deviation = (
-        moments.columns[kept],
-        moments.shift[kept],
+        found.columns[kept],
+        found.shift[kept],
         np.sqrt(squares[kept] / (mass or 1)),
     )
-    return Fit(columns, shift, coefficients[:, kept], offset, scale[kept], squares[kept], deviation), totals
+    return Fit(
+        columns, shift, found.coefficients[:, kept], offset, scale[kept], squares[kept], deviation
+    ), totals
 
 
 def regress(moments: Moments, degree: int) -> np.ndarray:

@@ -18,8 +18,6 @@ from dpca.kernels.products import Workspace, slab_height, slabs
 from dpca.kernels.strip import Strip
 from dpca.kernels.thin import times
 
-# How far the fit may exceed the anomalies: over a strip's weighted columns, and in any one column.
-EXCESS, COLUMN_EXCESS = 16, 1024
 LEAST_ROWS = 32  # with fewer, what is owed to the sum takes more memory than a prepared slab
 STORED_ROWS, STORED_COLUMNS = 512, 8192  # in a slab that needs no buffer
 
@@ -95,16 +93,7 @@ def _step(work: Workspace, strip: Strip, fit: Fit) -> np.ndarray | None:
     is_plain = values.dtype == work.dtype and values.dtype.kind == "f" and values.flags.forc
     if not (is_large and is_plain) or (strip.counts < values.shape[1]).any():
         return None
-    return work.once("step", _near_step, fit, strip.level, work.dtype)
-
-
-def _near_step(fit: Fit, level: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
-    if fit.deviation is None:
-        return None
-    step = fit.shift - (0 if level is None else level) - (0 if fit.offset is None else fit.offset)
-    size = abs(step) + np.maximum(fit.coefficients.max(0, initial=0), -fit.coefficients.min(0, initial=0))
-    is_near = np.linalg.norm(size * fit.scale) <= EXCESS * np.linalg.norm(fit.deviation * fit.scale)
-    return step.astype(dtype) if is_near and (size <= COLUMN_EXCESS * fit.deviation).all() else None
+    return work.step(strip, fit)
 
 
 def _times(

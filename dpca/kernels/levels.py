@@ -48,7 +48,7 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None, buffers: B
     if np.isnan(high[present]).any():
         return None
     is_far = (high - low <= np.minimum(abs(low), abs(high))) & (low != 0)
-    level, keep = np.where(is_far, low + (high - low) / 2, 0), np.flatnonzero(present)
+    level, keep = np.where(is_far, values[0], 0), np.flatnonzero(present)
     ends = level / 2, np.nan_to_num(level * 2)
     lower, upper = np.where(is_far, np.minimum(*ends), -np.inf), np.where(is_far, np.maximum(*ends), np.inf)
     return Ground(span, present, lower, upper, keep, span.start + keep, level[keep] if is_far.any() else None)

@@ -77,6 +77,7 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
     shift = shift if onto is None else onto.shift
     shift = _first_values(strip) if shift is None else shift
     step = strip.about_level(shift)
+    is_shifted = not step.any()
     present = strip.counts > 0
     gaps = bool((strip.counts[present] < width).any())
     periods = [present] if design.base is None else [present, present & design.base]
@@ -88,21 +89,25 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
     tally = None if roots is None else np.full(width, np.count_nonzero(present))
     buffer, order = np.empty(min(values.size, PATCH_CELLS), shift.dtype), order_of(values)
     buffers: Buffers = {}
+    is_uniform = design.size == len(periods) == 1 and roots is None and present.all()
+    height = 0
     for rows, across in patches(values.shape, design.patch_order(order)):
-        touched, regressors = design[rows].compact()
-        touched_runs = runs(touched) if design.n_groups else [(slice(None), slice(None))]
-        fitted = np.stack([regressors.T * period[rows] for period in periods])
-        pairs = fitted[:, None] * design.dense[rows].T[:, None]
-        if roots is not None:
-            fitted, pairs = fitted * roots[rows], pairs * roots[rows] ** 2
-        whole = pairs.sum(axis=-1, keepdims=True)
+        if not is_uniform or height != rows.stop - rows.start:
+            height, (touched, regressors) = rows.stop - rows.start, design[rows].compact()
+            touched_runs = runs(touched) if design.n_groups else [(slice(None), slice(None))]
+            fitted = np.stack([regressors.T * period[rows] for period in periods])
+            pairs = fitted[:, None] * design.dense[rows].T[:, None]
+            if roots is not None:
+                fitted, pairs = fitted * roots[rows], pairs * roots[rows] ** 2
+            whole = pairs.sum(axis=-1, keepdims=True)
         holes = (strip.counts[rows] < width).any()
         if not (gaps and holes):
             normal[:, :, touched] += whole
         for columns in across:
             patch = view(buffer, values[rows, columns].shape, order)
             patch[...] = values[rows, columns]
-            each_row(np.subtract, patch, step[columns], patch)
+            if not is_shifted:
+                each_row(np.subtract, patch, step[columns], patch)
             if holes:
                 missing = np.isnan(values[rows, columns])
                 np.copyto(patch, 0, where=missing)

@@ -22,8 +22,9 @@ def patches(shape: tuple[int, ...], order: str = "C") -> Iterator[tuple[slice, l
     least = PATCH_ROWS if order == "C" else LONG_ROW
     height = max(1, min(shape[0], max(least, PATCH_CELLS // max(1, shape[1]))))
     across = even_slices(shape[1], max(1, PATCH_CELLS // height))
-    for rows in even_slices(shape[0], height):
-        yield rows, across
+    height = -(-shape[0] // -(-shape[0] // height)) if shape[0] else 1
+    for start in range(0, max(1, shape[0]), height):
+        yield slice(start, min(start + height, shape[0])), across
 
 
 def runs(indices: np.ndarray) -> list[tuple[slice, slice]]:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import get_lapack_funcs
 
+from dpca.kernels import levels
 from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.fit import Fit
 from dpca.kernels.patches import each_row, even_slices, order_of, patches, runs, unbuffered, view
@@ -23,6 +24,8 @@ SLAB_CELLS = 1 << 20
 SLAB_ROWS = 128  # with fewer, adding up a product costs as much as making it
 SLAB_COLUMNS = 512  # a strip's columns are gathered from its rows, and shorter runs are slow to fetch
 UNSETTLED_TERMS = 16
+# How far the fit may exceed the anomalies and be near: over a strip's weighted columns, and in any one.
+EXCESS, COLUMN_EXCESS = 16, 1024
 
 
 def slab_height(width: int, square: bool, by_rows: bool = True) -> int:
@@ -56,6 +59,10 @@ class Workspace:
 
     def coefficients(self, fit: Fit) -> np.ndarray:
         return self.once("coefficients", np.ndarray.astype, fit.coefficients, self.dtype)
+
+    def step(self, strip: Strip, fit: Fit) -> np.ndarray | None:
+        """What the strip's values hold besides anomalies and regressors, if they are near the anomalies."""
+        return self.once("step", _near_step, fit, strip.level, self.dtype)
 
     def array(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
         return reuse(self.buffers, name, shape, self.dtype)
@@ -106,20 +113,43 @@ class Workspace:
         return self.total
 
 
+def _near_step(fit: Fit, level: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
+    if fit.deviation is None:
+        return None
+    step = fit.shift - (0 if level is None else level) - (0 if fit.offset is None else fit.offset)
+    size = abs(step) + np.maximum(fit.coefficients.max(0, initial=0), -fit.coefficients.min(0, initial=0))
+    is_near = np.linalg.norm(size * fit.scale) <= EXCESS * np.linalg.norm(fit.deviation * fit.scale)
+    return step.astype(dtype) if is_near and (size <= COLUMN_EXCESS * fit.deviation).all() else None
+
+
 def slabs(
-    work: Workspace, strip: Strip, fit: Fit, scale: np.ndarray | None = None, square: bool = False
+    work: Workspace,
+    strip: Strip,
+    fit: Fit,
+    scale: np.ndarray | None = None,
+    square: bool = False,
+    read_only: bool = False,
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """The strip's anomalies as rows of M, times `scale` if given. Each slab overwrites the last."""
     strip = strip.with_columns(fit.columns)
     length, width = strip.values.shape if work.by_rows else strip.values.shape[::-1]
     scale = None if scale is None or (scale == 1).all() else scale
-    shift, offset, scale = (_cast(v, work.dtype) for v in (strip.about_level(fit.shift), fit.offset, scale))
-    vectors = [shift, work.coefficients(fit), offset, scale]
+    is_large = strip.values.size >= levels.LEAST_CELLS and strip.values.dtype == work.dtype
+    if is_large and len(fit.coefficients) == 1 and fit.offset is None and work.step(strip, fit) is not None:
+        shift, coefficients = strip.about_level(fit.shift) + fit.coefficients[0], fit.coefficients[:0]
+    else:
+        shift, coefficients = strip.about_level(fit.shift), work.coefficients(fit)
+    vectors = [_cast(vector, work.dtype) for vector in (shift, coefficients, fit.offset, scale)]
+    changes = len(coefficients) or shift.any() or fit.offset is not None or scale is not None
+    is_ready = is_large and not (changes or (strip.counts < len(strip.columns)).any())
     for part in even_slices(length, slab_height(width, square, work.by_rows)):
         rows, columns = (part, slice(None)) if work.by_rows else (slice(None), part)
-        shape = strip.values[rows, columns].shape
-        slab = view(work.array("slab", shape), shape, order_of(strip.values))
-        _prepare(work, slab, strip, rows, columns, *(v if v is None else v[..., columns] for v in vectors))
+        slab = strip.values[rows, columns]
+        if not (is_ready and read_only):
+            slab = view(work.array("slab", slab.shape), slab.shape, order_of(strip.values))
+            _prepare(
+                work, slab, strip, rows, columns, *(v if v is None else v[..., columns] for v in vectors)
+            )
         yield part, slab if work.by_rows else slab.T
 
 
@@ -155,12 +185,12 @@ def _prepare(
 
 
 def _cast(values: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
-    return None if values is None else values.astype(dtype)
+    return None if values is None else values.astype(dtype, copy=False)
 
 
 def _weighted_slabs(work: Workspace, strip: Strip, fit: Fit, scale: np.ndarray) -> Iterator[np.ndarray]:
     weights = strip.design.weights if work.by_rows else None
-    for rows, slab in slabs(work, strip, fit, scale, square=True):
+    for rows, slab in slabs(work, strip, fit, scale, square=True, read_only=weights is None):
         if weights is not None:
             slab *= np.sqrt(weights[rows, None]).astype(work.dtype)
         yield slab

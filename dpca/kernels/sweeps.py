@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dpca.kernels.fit import Fit, Treatment, fit_columns
+from dpca.kernels.fit import Fit, Regression, Treatment, fit_columns
 from dpca.kernels.images import images_of
 from dpca.kernels.moments import measure
 from dpca.kernels.patches import spread
@@ -57,17 +57,17 @@ def sweep_columns(
     total: dict[str, Any] = defaultdict(int)
     blocks: dict[str, list] = defaultdict(list)
     for strip in strips:
-        if "moments" not in strip.memo:
-            strip.memo["moments"] = measure(strip)
-        moments, n_rows = strip.memo["moments"], int(np.count_nonzero(strip.counts))
+        if "regression" not in strip.memo:
+            strip.memo["regression"] = Regression.of(measure(strip), strip.design.degree)
+        found, n_rows = strip.memo["regression"], int(np.count_nonzero(strip.counts))
         weights = None if strip.weights is None else strip.weights[strip.columns - strip.span.start]
         mass = strip.design.mass(strip.counts > 0 if treatment.present is None else treatment.present)
-        fit, sums = fit_columns(moments, weights, treatment, treatment.n_samples or n_rows, mass)
+        fit, sums = fit_columns(found, weights, treatment, treatment.n_samples or n_rows, mass)
         for name, value in (sums | {"counts": strip.counts}).items():
             total[name] = total[name] + value
         if treatment.n_samples is None and n_rows:
-            sparsest = np.argmin(moments.counts)
-            blocks["coverage"].append([[n_rows, moments.counts[sparsest], strip.columns[sparsest]]])
+            sparsest = np.argmin(found.counts)
+            blocks["coverage"].append([[n_rows, found.counts[sparsest], strip.columns[sparsest]]])
         if treatment.present is not None and fit.offset is not None:
             strip = strip.with_columns(fit.columns).among(treatment.present)
         images = None if step is None else step(work, strip, fit)

@@ -18,7 +18,7 @@ DIRECT = ("gram", "tsqr")
 # Rates for one core. They only rank the candidates, so their ratios matter and their sizes do not.
 READ_RATE, PREPARE_RATE, ADD_RATE, SEND_RATE = 0.9e9, 4e9, 10e9, 1e9  # bytes a second
 FLOAT32_RATE, SOLVE_RATE = 200e9, 40e9  # operations a second
-PASS_SECONDS = 0.02
+PASS_SECONDS = 0.02  # on a cluster
 
 
 @dataclass(frozen=True)
@@ -158,10 +158,11 @@ def busy_lanes(job: Job, method: Method, tiling: Tiling) -> int:
     return min(tiling.lanes, -(-job.sides(method)[0] // tiling.strip))
 
 
-def seconds(job: Job, method: Method, tiling: Tiling, held: float, resources: Resources) -> float:
-    """The expected time. An iteration is charged for a rather flat spectrum, as a direct solver is safe."""
+def seconds(
+    job: Job, method: Method, tiling: Tiling, held: float, resources: Resources, passes: float
+) -> float:
+    """The expected time of so many passes, with the solving between them."""
     length, width = job.sides(method)
-    passes = pass_range(job, method)[0] * (1 if method.direct else 2.25)
     sums = 1 if method.direct else passes  # the passes whose sum is large
     lanes = busy_lanes(job, method, tiling)
     send_rate = PREPARE_RATE if resources.local else SEND_RATE
@@ -169,7 +170,7 @@ def seconds(job: Job, method: Method, tiling: Tiling, held: float, resources: Re
     fresh = 1 + (passes - 1) * (1 - held)
     reading = reads(job, method, tiling, held, passes) * job.decoded / READ_RATE
     reading += fresh * method.regroup / SEND_RATE
-    preparing = (passes + (1 if method.by_rows else fresh)) / PREPARE_RATE
+    preparing = (passes * 0.8 + method.direct + (1 if method.by_rows else fresh)) / PREPARE_RATE
     n_slabs = length / min(tiling.strip, slab_height(width, method.direct, method.by_rows))
     adding = sums * n_slabs * sum_bytes(job, method) / ADD_RATE
     operations = (
@@ -179,6 +180,6 @@ def seconds(job: Job, method: Method, tiling: Tiling, held: float, resources: Re
     on_workers = (job.nbytes * (reading + preparing) + adding) / lanes
     on_workers += operations * slowness / FLOAT32_RATE / min(resources.workers * resources.threads, 4 * lanes)
 
-    solving = width**3 if method.direct else passes * 24 * width * method.block**2
+    solving = width**3 * slowness / 2 if method.direct else passes * 24 * width * method.block**2
     sending = sums * sum_bytes(job, method) * (2 + log2(lanes)) / send_rate
-    return on_workers + solving / SOLVE_RATE + sending + passes * PASS_SECONDS
+    return on_workers + solving / SOLVE_RATE + sending + passes * PASS_SECONDS / (1 + 4 * resources.local)

@@ -15,6 +15,7 @@ from dpca.solvers.ritz import Basis, Goal, Ritz, adjoint, rayleigh_ritz
 from dpca.solvers.survey import Survey
 
 ONE_THREAD_SIZES = range(64, 1200)
+SINGLE_SIZE = 600  # from which float32 saves an eigensolver time worth having
 FIRST_GUESS = 100  # of the modes in a fraction, since a few eigenvectors cost far less than all
 
 
@@ -37,7 +38,7 @@ def factor_and_check(
             factor = total["product"] if solver == "gram" else total["product"].factor
         # SciPy's BLAS threads would compete with NumPy's, which spin for a while after their last work.
         with blas_threads(1) if len(factor) in ONE_THREAD_SIZES else nullcontext():
-            values, vectors = _eigenpairs(factor, solver, goal)
+            values, vectors = _eigenpairs(factor, solver, goal, dtype)
         wanted = min(goal.wanted(values), len(values))
         # A Gram matrix blurs what lies below its own rounding, which matters unless that is all noise.
         blur = 10 * np.finfo(dtype).eps * values[0]
@@ -56,7 +57,9 @@ def factor_and_check(
     )
 
 
-def _eigenpairs(factor: np.ndarray, solver: str, goal: Goal) -> tuple[np.ndarray, np.ndarray]:
+def _eigenpairs(
+    factor: np.ndarray, solver: str, goal: Goal, dtype: np.dtype
+) -> tuple[np.ndarray, np.ndarray]:
     """Of MᴴM, largest first, from that matrix or its triangular factor."""
     if solver == "tsqr":
         _, singular, rows = scipy.linalg.svd(factor, full_matrices=False, check_finite=False)
@@ -64,9 +67,22 @@ def _eigenpairs(factor: np.ndarray, solver: str, goal: Goal) -> tuple[np.ndarray
     size = len(factor)
     count = checked_block(goal.count or FIRST_GUESS)
     if count < size:
+        # The products were no more exact than `dtype`, and the check refines what is found here.
+        is_single = size >= SINGLE_SIZE and dtype != double(dtype) and goal.count is not None
+        unit = abs(factor.diagonal()).max() if is_single else 1
+        matrix = np.divide(factor, unit, out=np.empty_like(factor, dtype)) if is_single else factor
         values, vectors = scipy.linalg.eigh(
-            factor, subset_by_index=(size - count, size - 1), check_finite=False
+            matrix, subset_by_index=(size - count, size - 1), check_finite=False
         )
+        if is_single:
+            values, vectors = values * np.float64(unit), _orthonormal(vectors.astype(factor.dtype))
     if count >= size or checked_block(goal.wanted(values[::-1])) > count:
         values, vectors = np.linalg.eigh(factor)
     return values[::-1], vectors[:, ::-1]
+
+
+def _orthonormal(nearly: np.ndarray) -> np.ndarray:
+    """Newton's iteration for the polar factor. Each step squares the error."""
+    for _ in range(2):
+        nearly = 1.5 * nearly - 0.5 * nearly @ (adjoint(nearly) @ nearly)
+    return nearly

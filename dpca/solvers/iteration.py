@@ -12,7 +12,14 @@ from dpca.solvers.covariance import Block, Operator
 from dpca.solvers.ritz import Basis, Goal, Ritz, adjoint, deflate, rayleigh_ritz
 
 PATIENCE = 100  # passes without a smaller error
+OPTIMISM = 2  # of early estimates, since the last value in a young block is too small
+LAST_PASS = 0.75  # with less than this expected, one narrow pass is all but sure to do
+SIMD_WIDTH = 16
 LOST = 1e-13  # of a direction's squared length, below which only rounding is left
+
+
+class TooSlow(Exception):
+    """The iteration expects to need more passes than it was told that it is worth."""
 
 
 def iterate(
@@ -23,6 +30,7 @@ def iterate(
     gather: bool,
     seed: int,
     make_room: Callable[[int], int],
+    worth: float = np.inf,
 ) -> tuple[Ritz, str, np.dtype]:
     """The modes, with the solver and precision. `make_room` gives the blocks of a width that fit."""
     dtype = np.dtype(method.dtype)
@@ -39,6 +47,9 @@ def iterate(
         if ritz.converged:
             return ritz, method.solver, dtype
         errors.append(ritz.error or np.inf)
+        to_go = _passes_to_go(ritz, goal, width)
+        if max(OPTIMISM * to_go, len(errors) - 1) > worth:
+            raise TooSlow
 
         previous = width
         if goal.fraction and ritz.wanted > 0.8 * width:
@@ -54,6 +65,8 @@ def iterate(
             basis = Basis(covariance)
             continue
         room = min(width, covariance.size - basis.size)
+        if method.solver == "lanczos" and to_go < LAST_PASS:
+            room = min(room, -(-ritz.wanted // SIMD_WIDTH) * SIMD_WIDTH)  # spare vectors only pay off later
         vectors = orthonormal(ritz.residuals, basis.blocks, room, random)
         if method.solver == "lobpcg" and basis.size > previous:
             # The new vectors and the last ones, which lead the basis, span the search direction.
@@ -64,6 +77,14 @@ def iterate(
         f"The iteration stalled at an estimated error of {min(errors):.1e}. "
         "Ask for a larger tol, or solver='auto'."
     )
+
+
+def _passes_to_go(ritz: Ritz, goal: Goal, width: int) -> float:
+    """By Chebyshev's rate for the gap between the last mode wanted and the last in the block."""
+    last, below = (ritz.values[min(count, len(ritz.values)) - 1] for count in (ritz.wanted, width))
+    if not (ritz.precise and ritz.error > goal.tol and last > below > 0):
+        return 1
+    return float(np.log(ritz.error / goal.tol) / (2 * np.arccosh(2 * last / below - 1)))
 
 
 def with_images(ritz: Ritz, goal: Goal, dtype: np.dtype, gather: bool) -> Ritz:

@@ -27,7 +27,7 @@ def score(matrix: Matrix, fit: Fit, vectors: np.ndarray, options: Options) -> np
     dtype = dtype if np.finfo(vectors.dtype).bits == 32 else double(dtype)
     operand = (vectors * (fit.scale[:, None] * unit)).astype(dtype)
     kernel = partial(project, dtype=dtype, fit=fit, vectors=operand)
-    found = _run("scores", matrix, Job.of(matrix, vectors.shape[1]), kernel, options)
+    found = _run("scores", matrix, Job.of(matrix, vectors.shape[1]), kernel, options, levelled=True)
     counts, scores = found["counts"], found["images"]
     if options.missing != "mean":
         require_complete(counts, fit.columns)
@@ -65,6 +65,7 @@ def _run(
     kernel: Callable,
     options: Options,
     checkpoint: Checkpoint | None = None,
+    levelled: bool = False,
 ) -> dict[str, np.ndarray]:
     """The sums and blocks of a kernel that takes strips of either kind. No strip is held."""
     resources = Resources.find(options.memory_limit, matrix=matrix)
@@ -78,5 +79,5 @@ def _run(
         options.progress,
         checkpoint,
     ) as passes:
-        result = passes.run(name, lambda _: partial(kernel, by_rows=method.by_rows))
+        result = passes.run(name, lambda _: partial(kernel, by_rows=method.by_rows), levelled=levelled)
     return result.total | result.blocks

@@ -26,6 +26,7 @@ MOST_REGROUPING_LANES = 96  # the pieces of a band grow with the square
 MOST_BANDS = 256
 BAND_STRIPS = 16  # in a lane; narrower strips would cost more in tasks than they add to the band
 QUICK_SECONDS = 0.3
+FLATNESS = 2.25
 LAYOUTS = [(True, False), (False, False), (False, True)]  # by rows, regrouped
 
 
@@ -35,7 +36,9 @@ def choose(job: Job, resources: Resources, options: Options) -> Method:
     for method in _candidates(job, options):
         if (tiling := tile(job, method, resources)) is not None and basis_blocks(job, method, resources):
             held = held_share(job, method, tiling)
-            time = costs.seconds(job, method, tiling, held, resources)
+            # An iteration is charged for a rather flat spectrum, as a direct solver is safe.
+            passes = costs.pass_range(job, method)[0] * (1 if method.direct else FLATNESS)
+            time = costs.seconds(job, method, tiling, held, resources, passes)
             if method.direct:
                 time *= time > QUICK_SECONDS or 1e-3  # as good as free, and exact to rounding
             else:
@@ -45,6 +48,21 @@ def choose(job: Job, resources: Resources, options: Options) -> Method:
     if not ranked:
         raise refusal(job, list(_candidates(job, options)), resources)
     return min(ranked)[-1]
+
+
+def fallback(job: Job, method: Method, resources: Resources, options: Options) -> tuple[Method, float]:
+    """The Gram matrix on an iteration's strips, and how many of the iteration's passes it would cost."""
+    gram = replace(method, solver="gram", block=min(checked_block(job.n_modes), job.sides(method)[1]))
+    if options.solver != "auto" or not fits(job, gram, resources):
+        return gram, np.inf
+
+    def seconds(way: Method, passes: int) -> float:
+        tiling = require_tiling(job, way, resources, resources.workers)
+        return costs.seconds(job, way, tiling, held_share(job, way, tiling), resources, passes)
+
+    first = seconds(method, 1)
+    each = seconds(method, 2) - first
+    return gram, (seconds(gram, 2) - first) / each + 1
 
 
 def choose_for_scores(job: Job, resources: Resources) -> Method:

@@ -1,6 +1,6 @@
 """From a prepared matrix to its modes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from dpca.errors import NoVarianceError
 from dpca.options import Options
 from dpca.solvers import planner
 from dpca.solvers.direct import factor_and_check
-from dpca.solvers.iteration import iterate, with_images
+from dpca.solvers.iteration import TooSlow, iterate, with_images
 from dpca.solvers.plan import Plan, describe
 from dpca.solvers.prepared import Prepared, job_for
 from dpca.solvers.ritz import Goal, Ritz
@@ -40,25 +40,43 @@ def plan(matrix: Matrix, options: Options, resources: Resources) -> Plan:
 
 
 def solve(prepared: Prepared) -> Solution:
-    found, method, options = prepared.survey, prepared.method, prepared.options
-    goal = Goal.of(found, options, prepared.most_modes)
-    gather = planner.gathers(prepared.job, method, prepared.resources)
-    if method.direct:
-        ritz, solver, dtype = factor_and_check(found, method, goal, gather, prepared.make_room)
-    else:
-        ritz, solver, dtype = iterate(
-            found.covariance, found.start, method, goal, gather, options.seed, prepared.make_room
-        )
-        if not gather:
-            ritz = with_images(
-                ritz, goal, dtype, planner.results_fit(prepared.job, method, prepared.resources)
-            )
+    goal = Goal.of(prepared.survey, prepared.options, prepared.most_modes)
+    ritz, solver, dtype = _find(prepared, goal)
     if not len(ritz.errors):
         raise NoVarianceError(
             "There is no variance to analyse: the values differ only by their own rounding."
         )
     accuracy = {"solver": solver, "precision": dtype.name, "error": ritz.errors, "angle_error": ritz.angles}
     return Solution(*_unpack(ritz, prepared), prepared.variances, prepared.report() | accuracy)
+
+
+def _find(prepared: Prepared, goal: Goal) -> tuple[Ritz, str, np.dtype]:
+    """The modes, with the solver and the precision that gave them."""
+    found, job, method, resources = prepared.survey, prepared.job, prepared.method, prepared.resources
+    gather = planner.gathers(job, method, resources)
+    if method.direct:
+        return factor_and_check(found, method, goal, gather, prepared.make_room)
+    gram, worth = planner.fallback(job, method, resources, prepared.options)
+    try:
+        ritz, solver, dtype = iterate(
+            found.covariance,
+            found.start,
+            method,
+            goal,
+            gather,
+            prepared.options.seed,
+            prepared.make_room,
+            worth,
+        )
+    except TooSlow:
+        pass  # outside this clause, the basis is freed
+    else:
+        if not gather:
+            ritz = with_images(ritz, goal, dtype, planner.results_fit(job, method, resources))
+        return ritz, solver, dtype
+    prepared = replace(prepared, method=gram, survey=replace(found, start=None))
+    prepared.make_room(gram.block)
+    return _find(prepared, goal)
 
 
 def _unpack(ritz: Ritz, prepared: Prepared) -> tuple[np.ndarray, Any, dict[str, Any]]:

@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 
 from dpca.errors import DataError
+from dpca.kernels.patches import PATCH_CELLS
 
 Range = tuple[float, float]
 
@@ -51,7 +52,7 @@ def masked(values: np.ndarray, place: str, valid: Range = ANY_VALUE) -> np.ndarr
     """The values, with NaN for those outside `valid` and for a marker such as -999 that stands alone."""
     if values.dtype.kind not in "iuf" or not values.size:
         return values
-    low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    low, high = _extremes(values)
     if low < valid[0] or high > valid[1]:
         return masked(np.where((values < valid[0]) | (values > valid[1]), np.nan, values), place)
     for end in (low, high):
@@ -59,10 +60,19 @@ def masked(values: np.ndarray, place: str, valid: Range = ANY_VALUE) -> np.ndarr
             if values.dtype.kind != "f":
                 raise DataError(
                     f"{place} holds {end}, far from its other values, which looks like a fill value. "
-                    "Declare it as the variable's _FillValue, or open the data with xarray and pass that."
+                    "Declare it as the variable's _FillValue, or make the values floats and it becomes NaN."
                 )
             return masked(np.where(values == end, np.nan, values), place)
     return values
+
+
+def _extremes(values: np.ndarray) -> tuple[float, float]:
+    """A piece at a time, so that the second search finds it in the cache."""
+    pieces = [values]
+    if values.flags.forc:
+        pieces = np.array_split(values.ravel("K"), -(-values.size // PATCH_CELLS))
+    lows, highs = zip(*((np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in pieces), strict=True)
+    return np.fmin.reduce(lows), np.fmax.reduce(highs)
 
 
 def _is_marker(value: float) -> bool:
