@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from unittest.mock import patch
 
+from dpca.kernels import images, levels
 from dpca.solvers import planner
 
 LAYOUTS = {"rows": (True, False), "columns": (False, False), "regrouped": (False, True)}
@@ -14,5 +15,11 @@ def laid_out(layout, block=None):
     changes = {"LAYOUTS": [LAYOUTS[layout]], "SINGLE_TASK_BYTES": 0}
     if block is not None:
         changes["_blocks"] = lambda job: [job.n_modes + block]
-    with patch.multiple(planner, **changes):
+    with patch.multiple(planner, **changes), large_strips():
+        yield
+
+
+@contextmanager
+def large_strips():
+    with patch.object(levels, "LEAST_CELLS", 1), patch.object(images, "LEAST_ROWS", 1):
         yield

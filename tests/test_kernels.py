@@ -1,24 +1,26 @@
 """The short cuts of the kernels give what plain NumPy gives."""
 
 import numpy as np
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from dpca.kernels import thin
 from dpca.kernels.strip import compact
 
 quick = settings(max_examples=40, deadline=None, derandomize=True)
+orders = st.sampled_from("CF")
 
 
 @quick
-@given(st.integers(1, 1500), st.integers(1, 1500), st.integers(1, 70), st.booleans())
-def test_a_product_in_small_blocks(rows, depth, width, transposed):
+@example(3000, 100, 32, "F", "F")
+@given(st.integers(1, 1500), st.integers(1, 1500), st.integers(1, 70), orders, orders)
+def test_a_product_in_small_blocks(rows, depth, width, order, out_order):
     random = np.random.default_rng(rows)
     large, factor = random.random((rows, depth + 3))[:, :depth], random.random((depth, width))
-    large = np.asfortranarray(large) if transposed else large
+    large = np.asfortranarray(large) if order == "F" else large
     usual, thin.has_small_kernels = thin.has_small_kernels, lambda: True
     try:
-        product = thin.times(large, factor, np.full((rows, width), np.nan))
+        product = thin.times(large, factor, np.full((rows, width), np.nan, order=out_order))
     finally:
         thin.has_small_kernels = usual
     np.testing.assert_allclose(product, large @ factor, rtol=1e-12)
@@ -33,4 +35,5 @@ def test_compacting_keeps_the_chosen_columns(rows, runs, run_length, in_place):
     values = np.random.default_rng(rows).random((rows, len(runs) * run_length))
     expected = values[:, keep]
     kept = values.ravel()[: expected.size].reshape(expected.shape) if in_place else np.empty(expected.shape)
-    np.testing.assert_array_equal(compact(values, keep, kept), expected)
+    level = None if rows % 2 else expected[0].copy()
+    np.testing.assert_array_equal(compact(values, keep, kept, level), expected - (0 if rows % 2 else level))

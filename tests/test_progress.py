@@ -3,6 +3,7 @@
 import io
 import logging
 import sys
+from types import SimpleNamespace
 
 import pytest
 from reference import field
@@ -17,7 +18,6 @@ LARGE = 10**9
 def outside_any_job(monkeypatch):
     for name in progress.BATCH_JOB_VARIABLES:
         monkeypatch.delenv(name, raising=False)
-    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)  # the notebooks' tests import it
 
 
 @pytest.mark.parametrize(
@@ -59,7 +59,7 @@ def test_terminal_gets_a_bar(monkeypatch):
 
 @pytest.mark.filterwarnings("error")
 def test_notebook_without_widgets_gets_lines(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setattr("IPython.get_ipython", lambda: SimpleNamespace(kernel=object()))
     monkeypatch.setitem(sys.modules, "ipywidgets", None)
     with progress.track("pass 1", 0, None, LARGE) as advance:
         advance(1)

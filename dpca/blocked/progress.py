@@ -19,7 +19,7 @@ Advance = Callable[[float], None]
 @contextmanager
 def track(label: str, done: float, progress: bool | None, job_bytes: int) -> Iterator[Advance]:
     """A function that adds to the share `done`. Unasked, only large jobs that someone watches show."""
-    in_notebook = "ipykernel" in sys.modules
+    in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
     interactive = sys.stderr.isatty() or in_notebook
     if progress is None:
         watched = interactive or any(name in os.environ for name in BATCH_JOB_VARIABLES)

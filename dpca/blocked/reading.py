@@ -153,8 +153,9 @@ class Bench:
             keep, columns, level = ground.keep, ground.columns, ground.level
             counts = np.full(len(values), len(keep), np.int32)
         if len(keep) < values.shape[1]:
-            values = compact(values, keep, reuse(buffers, "strip", (len(values), len(keep)), recipe.dtype))
-        if level is not None:
+            kept = reuse(buffers, "strip", (len(values), len(keep)), recipe.dtype)
+            values = compact(values, keep, kept, level)
+        elif level is not None:
             lower(values, level)
         return Strip(rows, span, columns, values, counts, recipe.design, recipe.weights, level)
 

@@ -46,6 +46,11 @@ class Calendar:
             *(f"{wave} {k}" for k in range(1, self.harmonics + 1) for wave in ("cos", "sin")),
         ]
 
+    @property
+    def rank(self) -> int:
+        """The degrees of freedom that the regressors take. Seasons span the constant."""
+        return len(self.names) - bool(self.seasons)
+
     def design(self, time: xr.DataArray | None, n_steps: int, *, fitting: bool = False) -> Design:
         """One row for each element of `time` in C order, or for each of `n_steps` if there is no time."""
         n_rows = n_steps if time is None else time.size

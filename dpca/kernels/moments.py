@@ -105,9 +105,12 @@ def measure(strip: Strip, shift: np.ndarray | None = None, onto: Moments | None 
             normal[:, :, touched] += whole
         for columns in across:
             patch = view(buffer, values[rows, columns].shape, order)
-            patch[...] = values[rows, columns]
+            source = values[rows, columns]
+            if is_shifted or source.dtype != patch.dtype:  # a cast inside the subtraction is slower
+                patch[...] = source
+                source = patch
             if not is_shifted:
-                each_row(np.subtract, patch, step[columns], patch)
+                each_row(np.subtract, source, step[columns], patch)
             if holes:
                 missing = np.isnan(values[rows, columns])
                 np.copyto(patch, 0, where=missing)

@@ -100,9 +100,11 @@ def lane_bytes(job: Job, method: Method, strip: int, strips_per_task: int) -> in
     moments = 3 * job.moment_cells * wide * (width if method.by_rows else strip)
     blocks = 3 * strips_per_task * strip * _block_bytes(job, method)
     total = sum_bytes(job, method)
+    working = np.dtype(method.dtype).itemsize
+    if method.regroup:  # a band is decoded before any of its strips is made
+        decoding = max(0, decoding - strips * 2 // 3 - height * width * working)
     if method.direct:  # enough for TSQR, which any direct solve may come to
         return strips + decoding + 2 * height * width * wide + 5 * total + moments + blocks
-    working = np.dtype(method.dtype).itemsize
     operands = 3 * width * method.block * working
     return (
         max(strips + decoding + height * width * working + 2 * total, 5 * total) + operands + moments + blocks

@@ -97,6 +97,10 @@ class Covariance:
             products, images = products / unit, None if images is None else images / np.float64(unit)
         return Block(result.operand, products, images, result.blocks)
 
+    def probing(self, vectors: np.ndarray | None, dtype: np.dtype) -> Callable:
+        """For strips of columns, the step whose sum, once `scaled`, is the product with these vectors."""
+        return partial(add_product, operand=self.scaled(np.asarray(vectors)).astype(dtype, copy=False))
+
     def sweep(
         self,
         name: str,

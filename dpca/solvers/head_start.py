@@ -6,7 +6,6 @@ import numpy as np
 
 from dpca.blocked.tiling import middle
 from dpca.kernels.fit import fit_columns
-from dpca.kernels.images import add_product
 from dpca.kernels.products import principal_directions
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.solvers.costs import SAMPLED_SHARE, Method
@@ -50,6 +49,6 @@ def _of_columns(
     covariance: Covariance, method: Method, probe: Probe, part: slice
 ) -> tuple[np.ndarray, np.ndarray]:
     dtype = np.dtype(method.dtype)
-    step = partial(add_product, operand=covariance.scaled(np.asarray(probe.vectors())).astype(dtype))
+    step = covariance.probing(probe.vectors(), dtype)
     product = covariance.sweep("head start", lambda _: step, dtype, part=part).total.get("product", np.nan)
     return covariance.scaled(product * np.ones((probe.size, 1))), np.ones(probe.size)

@@ -28,13 +28,18 @@ def score(matrix: Matrix, fit: Fit, vectors: np.ndarray, options: Options) -> np
     operand = (vectors * (fit.scale[:, None] * unit)).astype(dtype)
     kernel = partial(project, dtype=dtype, fit=fit, vectors=operand)
     found = _run("scores", matrix, Job.of(matrix, vectors.shape[1]), kernel, options, levelled=True)
-    counts, scores = found["counts"], found["images"]
-    if options.missing != "mean":
-        require_complete(counts, fit.columns)
-    if not np.isfinite(scores).all():
-        raise BadCell("inf", int(np.argmin(np.isfinite(scores).all(axis=1))), None, 1, fit.columns)
-    scores[counts == 0] = np.nan
+    scores = checked(found["images"], found["counts"], fit.columns, options)
     return scores if unit == 1 else scores / np.float64(unit)
+
+
+def checked(scores: np.ndarray, counts: np.ndarray, columns: np.ndarray, options: Options) -> np.ndarray:
+    """The scores of rows that have `counts` values in these columns, with NaN for the empty ones."""
+    if options.missing != "mean":
+        require_complete(counts, columns)
+    if not np.isfinite(scores).all():
+        raise BadCell("inf", int(np.argmin(np.isfinite(scores).all(axis=1))), None, 1, columns)
+    scores[counts == 0] = np.nan
+    return scores
 
 
 def require_complete(counts: np.ndarray, columns: np.ndarray) -> None:
@@ -67,17 +72,26 @@ def _run(
     checkpoint: Checkpoint | None = None,
     levelled: bool = False,
 ) -> dict[str, np.ndarray]:
-    """The sums and blocks of a kernel that takes strips of either kind. No strip is held."""
+    """The sums and blocks of a kernel that takes strips of either kind."""
     resources = Resources.find(options.memory_limit, matrix=matrix)
     method = planner.choose_for_scores(job, resources)
     if checkpoint is not None:
         method = Method(**checkpoint.agree(asdict(method)))
-    with Passes(
-        matrix,
-        resources,
-        lambda n: replace(planner.require_tiling(job, method, resources, n), held=0),
-        options.progress,
-        checkpoint,
-    ) as passes:
+    with streaming(matrix, job, method, resources, options, checkpoint) as passes:
         result = passes.run(name, lambda _: partial(kernel, by_rows=method.by_rows), levelled=levelled)
     return result.total | result.blocks
+
+
+def streaming(
+    matrix: Matrix,
+    job: Job,
+    method: Method,
+    resources: Resources,
+    options: Options,
+    checkpoint: Checkpoint | None = None,
+) -> Passes:
+    """Passes that hold no strip."""
+    tile = partial(planner.require_tiling, job, method, resources)
+    return Passes(
+        matrix, resources, lambda workers: replace(tile(workers), held=0), options.progress, checkpoint
+    )

@@ -34,13 +34,15 @@ def choose(job: Job, resources: Resources, options: Options) -> Method:
     """The fastest method that fits."""
     ranked: list[tuple[float, int, Method]] = []
     for method in _candidates(job, options):
+        if not method.direct and ranked and min(ranked)[0] < 0:
+            break
         if (tiling := tile(job, method, resources)) is not None and basis_blocks(job, method, resources):
             held = held_share(job, method, tiling)
             # An iteration is charged for a rather flat spectrum, as a direct solver is safe.
             passes = costs.pass_range(job, method)[0] * (1 if method.direct else FLATNESS)
             time = costs.seconds(job, method, tiling, held, resources, passes)
             if method.direct:
-                time *= time > QUICK_SECONDS or 1e-3  # as good as free, and exact to rounding
+                time -= QUICK_SECONDS * (time < QUICK_SECONDS)  # as good as free, and exact to rounding
             else:
                 time *= (3 if options.fraction else 1) * _width_penalty(job, method, held)
                 method = replace(method, sampled=_is_worth_sampling(job, method, tiling, held, options))
@@ -138,8 +140,9 @@ def _tilings(job: Job, method: Method, resources: Resources, threads: int) -> It
         least, lanes = 1, min(lanes, MOST_REGROUPING_LANES)
         best = max(1, min(room // 6, REGROUPED_STRIP_BYTES) // line)
     for strip in _halving(max(least, min(best, -(-length // lanes))), least):
+        strip -= strip % least  # whole chunks
         task_bytes = max(min(TASK_BYTES, 2 * room), 32 * costs.sum_bytes(job, method))
-        per_task = 1 if method.regroup else min(task_bytes // line, -(-length // lanes)) // strip
+        per_task = 1 if method.regroup else min(task_bytes // line // strip, -(-length // (lanes * strip)))
         for count in _halving(max(1, per_task), 1):
             tiling = Tiling(method.by_rows, strip, count, lanes)
             spare = room - working_bytes(job, method, tiling, gather)

@@ -29,7 +29,8 @@ def combine(blocks: Sequence[Any], coefficients: np.ndarray) -> Any:
 def deflate(vectors: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
     """What is left of the vectors outside the blocks' span."""
     for block in blocks:
-        vectors = vectors - block.vectors @ (adjoint(block.vectors) @ vectors)
+        inside = block.vectors @ (adjoint(block.vectors) @ vectors)
+        vectors = np.subtract(vectors, inside, out=inside)
     return vectors
 
 

@@ -11,7 +11,6 @@ from dpca.blocked.matrix import float_type
 from dpca.blocked.passes import Passes
 from dpca.errors import DataError, NoVarianceError
 from dpca.kernels.fit import Treatment, divisor, fit_columns
-from dpca.kernels.images import add_product
 from dpca.kernels.strip import BadCell
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.options import Options
@@ -118,8 +117,7 @@ def _look_at_columns(covariance: Covariance, method: Method, options: Options) -
         probe = Probe(covariance.size, method.block, options.seed)
 
         def step(chosen: np.ndarray | None) -> Callable:
-            vectors = np.asarray(replace(probe, chosen=chosen).vectors())
-            return partial(add_product, operand=covariance.scaled(vectors).astype(dtype, copy=False))
+            return covariance.probing(replace(probe, chosen=chosen).vectors(), dtype)
 
         chosen = head_start(covariance, method, probe) if method.sampled else None
         result = covariance.sweep("survey", step, dtype, chosen)

@@ -153,15 +153,11 @@ def _default_eofs(job: Analysis, shared: Options) -> int:
     return max(min(n_samples // 10, MOST_EOFS), shared.count or 1)
 
 
-def _freedom(job: Analysis, n_samples: int) -> int:
-    return n_samples - job.options.center * (len(job.calendar.names) - bool(job.calendar.cycle))
-
-
 def _require_freedom(
     jobs: Sequence[Analysis], sides: Sequence[Side], powers: Sequence[float], kept: Sequence[int | None]
 ) -> None:
     """Spans that together exceed the samples' freedom must meet, whatever the data."""
-    freedom = min(_freedom(job, sides[0].prepared.survey.n_samples) for job in jobs)
+    freedom = sides[0].prepared.survey.n_samples - max(job.options.center * job.calendar.rank for job in jobs)
     spans = [count if count and power == 1 else 1 for power, count in zip(powers, kept, strict=True)]
     if 1 in powers and sum(spans) > freedom:
         raise OptionError(
@@ -183,7 +179,8 @@ def _surveyed(jobs: Sequence[Analysis], counts: Sequence[int | None], settings: 
         job, limit = jobs[which], share_of_budget(resources, shares[which])
         n_rows, n_columns = job.layout.matrix.shape
         asked = MODES_FOR_A_FRACTION if job.options.fraction else job.options.count or DEFAULT_MODES
-        planned = max(1, min(counts[which] or asked, n_columns, _freedom(job, n_rows)))
+        freedom = n_rows - job.options.center * job.calendar.rank
+        planned = max(1, min(counts[which] or asked, n_columns, freedom))
         job = replace(job, options=replace(job.options, n_modes=planned, memory_limit=limit))
         if (counts[which] or n_columns) < n_columns:
             # The span of the EOFs kept must be good to the tolerance, and it errs by the root of theirs.

@@ -6,7 +6,7 @@ from dpca.methods.results.model import Model
 
 def freedom(model: Model) -> int:
     """The samples, less what the mean, the seasonal cycle and the trend took."""
-    return model.info.n_samples - len(model.calendar.names) + bool(model.calendar.seasons)
+    return model.info.n_samples - model.calendar.rank
 
 
 def remainder(model: Model) -> tuple[float, float]:

@@ -8,16 +8,14 @@ import numpy as np
 from dask.utils import format_bytes
 
 from dpca.blocked.matrix import Matrix
-from dpca.blocked.passes import Passes
 from dpca.blocked.resources import Resources
 from dpca.errors import BudgetError
 from dpca.kernels.fit import Fit
 from dpca.kernels.forms.samples import sweep_new
-from dpca.kernels.strip import BadCell
 from dpca.options import Options
 from dpca.solvers import planner
 from dpca.solvers.costs import USABLE, Job, Method
-from dpca.solvers.new_data import require_complete
+from dpca.solvers.new_data import checked, streaming
 from dpca.solvers.prepared import Prepared
 
 
@@ -58,19 +56,11 @@ def apply(
         job, needs, Resources.find(options.memory_limit, matrix=matrix), "take fewer samples at once"
     )
     kernel = partial(sweep_new, step=steps[method.by_rows][0], fit=fit, by_rows=method.by_rows, dtype=dtype)
-    tile = partial(planner.require_tiling, job, method, resources)
-    with Passes(
-        matrix, resources, lambda workers: replace(tile(workers), held=0), options.progress
-    ) as passes:
+    with streaming(matrix, job, method, resources, options) as passes:
         result = passes.run("scores", lambda _: kernel)
     parts = result.total | result.blocks
-    counts, found = parts["counts"], parts["found"].reshape(matrix.shape[0], -1)
-    if options.missing != "mean":
-        require_complete(counts, fit.columns)
-    if not (finite := np.isfinite(found).all(axis=1)).all():
-        raise BadCell("inf", int(np.argmin(finite)), None, 1, fit.columns)
-    found[counts == 0] = np.nan
-    return method.by_rows, found
+    found = parts["found"].reshape(matrix.shape[0], -1)
+    return method.by_rows, checked(found, parts["counts"], fit.columns, options)
 
 
 def _fitting(job: Job, needs: dict[Method, int], given: Resources, advice: str) -> tuple[Method, Resources]:
