@@ -21,5 +21,7 @@ def laid_out(layout, block=None):
 
 @contextmanager
 def large_strips():
-    with patch.object(levels, "LEAST_CELLS", 1), patch.object(images, "LEAST_ROWS", 1):
+    """With no allowance for their rounding, which would move such small data to float64."""
+    changes = {"LEAST_ROWS": 1, "LEAST_COLUMNS": 1, "SUMMING": 0}
+    with patch.object(levels, "LEAST_CELLS", 1), patch.multiple(images, **changes):
         yield

@@ -31,6 +31,11 @@ def test_a_flat_spectrum_ends_with_the_gram_matrix(iterating):
     assert_right(modes, exact(values))
 
 
+def test_max_passes_gives_the_error_that_the_iteration_reached(iterating):
+    with pytest.raises(dpca.DpcaError, match="an estimated error of"):
+        dpca.eof(table(data(0.01), (100, 100)), 10, max_passes=3)
+
+
 def test_a_solver_that_was_asked_for_is_kept(iterating):
     values = data(0.01)
     modes = dpca.eof(table(values, (100, 100)), 10, solver="lanczos")

@@ -289,8 +289,8 @@ def test_remote_reads_overlap_arithmetic(store, monkeypatch):
     finer, stream = planner.tile, reading.stream
     monkeypatch.setattr(planner, "tile", lambda *a: replace(finer(*a), strips_per_task=12, lanes=1, held=0))
 
-    def waiting_for_the_next(recipes):
-        for number, strip in enumerate(stream(recipes)):
+    def waiting_for_the_next(*given):
+        for number, strip in enumerate(stream(*given)):
             overlaps.append(asked[min(number + 1, 11)].wait(10))
             yield strip
 

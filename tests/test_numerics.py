@@ -197,7 +197,7 @@ def test_uncentred_gaps_across_a_whole_strip_take_the_mean(layout, solver):
     assert_right(modes, exact(filled, center=False))
 
 
-@pytest.mark.parametrize(("dtype", "value"), [("f4", 1e9), ("f8", 1e20)])
+@pytest.mark.parametrize(("dtype", "value"), [("f4", 1e9), ("f8", 2e20)])
 def test_a_huge_constant_column_hides_no_mode(layout, solver, dtype, value):
     values = with_spectrum(60, 24, np.arange(24.0, 0, -1), dtype=dtype)
     values[:, 0] = value

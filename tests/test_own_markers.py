@@ -45,3 +45,18 @@ def test_a_marker_among_integers_is_refused(form):
     values[3, 1] = -9999
     with pytest.raises(dpca.DpcaError, match=r"holds -9999.*fill value"):
         dpca.eof(FORMS[form](values), 2)
+
+
+@pytest.mark.parametrize("dtype", [int, float])
+@pytest.mark.parametrize("form", ["labelled", "chunked"])
+def test_a_real_value_can_be_kept(form, dtype):
+    values = np.random.default_rng(0).integers(0, 50, (30, 4)).astype(dtype)
+    values[3, 1] = -999
+    modes = dpca.eof(FORMS[form](values).assign_attrs(dpca_markers="keep"), 2)
+    np.testing.assert_allclose(modes.eigenvalues, np.linalg.eigvalsh(np.cov(values.T))[:1:-1])
+
+
+def test_nullable_columns_through_xarray():
+    frame = FORMS["frame"](np.random.default_rng(0).standard_normal((30, 4))).rename_axis("time")
+    found, expected = (dpca.eof(each.to_xarray(), 2) for each in (frame.astype("Float64"), frame))
+    np.testing.assert_allclose(found.eigenvalues, expected.eigenvalues)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from layouts import LAYOUTS, laid_out, large_strips
-from reference import assert_right, coslat, exact, field
+from reference import assert_right, coslat, exact, field, with_spectrum
 
 import dpca
 from dpca.kernels import products
@@ -79,10 +79,22 @@ def test_smooth_kelvins_keep_their_digits(layout, cycle, is_prepared):
     np.testing.assert_allclose(modes.scores("standard"), scores / truth.eigenvalues[:10] ** 0.5, atol=5e-5)
 
 
+@pytest.mark.parametrize("shape", [(50_000, 20), (40_000, 128), (1100, 128), (40, 8000)])
+@pytest.mark.parametrize("mean", [7, 14])
+def test_a_weak_trend_beside_a_mean(shape, mean):
+    """Its scores have one sign for long runs, so that their products with the mean pile up."""
+    values = with_spectrum(*shape, 0.027 ** (np.minimum(np.arange(20), 12) / 7))
+    values = values[np.argsort(values @ exact(values).components[7])]
+    values = (values + mean * values.std()).astype("f4")
+    modes, truth = dpca.eof(values, 8), exact(values)
+    assert_right(modes, truth)
+    assert (abs(modes.eigenvalues / truth.eigenvalues[:8] - 1) <= modes.info.error).all()
+
+
 def test_a_quiet_column_beside_loud_ones_keeps_its_regression():
     random = np.random.default_rng(0)
     signal = random.standard_normal(4000)
-    values = 1e6 * (signal[:, None] + random.standard_normal((4000, 40)))
+    values = 1e6 * (signal[:, None] + random.standard_normal((4000, 130)))
     values[:, 0] = 1e6 + signal
     values = values.astype("f4")
     modes = dpca.eof(xr.DataArray(values, dims=("time", "cell")), 1, solver="lanczos")

@@ -21,7 +21,7 @@ Kernel = Callable[[Any], tuple[dict, dict]]
 
 
 @dataclass(frozen=True)
-class Work:
+class Duty:
     """What every task of a round does."""
 
     kernel: Kernel
@@ -48,12 +48,12 @@ class Graph:
 
 
 def build_round(
-    tiles: Tiles, tiling: Tiling, tasks: Sequence[np.ndarray], work: Work, held: dict, n_hold: int
+    tiles: Tiles, tiling: Tiling, tasks: Sequence[np.ndarray], duty: Duty, held: dict, n_hold: int
 ) -> Graph:
     """`held` has the strips that earlier passes kept, and the first `n_hold` tasks are to keep theirs."""
     graph = Graph()
     shared = f"dpca-kernel-{graph.token}"
-    graph.tasks[shared] = DataNode(shared, work)
+    graph.tasks[shared] = DataNode(shared, duty)
     unread = [edges for edges in tasks if edges[0] not in held]
     find = _regrouped(graph, tiles, tiling, unread) if tiling.band and unread else tiles.within
     if unread:
@@ -98,14 +98,14 @@ def add_totals(left: dict | None, right: dict) -> dict:
     return right if left is None else {name: left[name] + value for name, value in right.items()}
 
 
-def _step(work: Work, source: Held | list[Recipe], so_far: dict | None, holds: bool) -> Parcel:
+def _step(duty: Duty, source: Held | list[Recipe], so_far: dict | None, holds: bool) -> Parcel:
     held = Held([])
     if isinstance(source, Held):
-        strips = source.strips if work.levelled else restored(source.strips)
+        strips = source.strips if duty.levelled else restored(source.strips)
     else:
-        strips = hold(source, held, work.levelled) if holds else stream(source, work.levelled)
-    with blas_threads(work.threads) if work.threads else nullcontext():
-        total, blocks = work.kernel(strips)
+        strips = hold(source, held, duty.levelled) if holds else stream(source, duty.levelled)
+    with blas_threads(duty.threads) if duty.threads else nullcontext():
+        total, blocks = duty.kernel(strips)
         return Parcel([add_totals(so_far, total), blocks, held])
 
 

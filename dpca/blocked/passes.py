@@ -12,7 +12,7 @@ import numpy as np
 from distributed import KilledWorker
 
 from dpca.blocked.checkpoint import Checkpoint, Stage
-from dpca.blocked.graphs import Kernel, Work, add_totals, build_round
+from dpca.blocked.graphs import Duty, Kernel, add_totals, build_round
 from dpca.blocked.matrix import Matrix
 from dpca.blocked.progress import track
 from dpca.blocked.resources import Resources, current_client
@@ -98,7 +98,7 @@ class Passes:
         if checkpoint is not None:
             stage = checkpoint.resume(stage)
         bound, setbacks = kernel(stage.operand), 0
-        work = Work(bound, levelled, None) if self.view is None else Work(self.view(bound), False, None)
+        duty = Duty(bound, levelled, None) if self.view is None else Duty(self.view(bound), False, None)
         lengths: list[int] = []
 
         self._follow_workers()
@@ -112,7 +112,7 @@ class Passes:
                 tasks = remaining.pop(0)
                 tick = partial(advance, (tasks[-1][-1] - stage.position) / extent / len(tasks))
                 try:
-                    total, blocks = self._run_round(tasks, work, gather, holds, tick)
+                    total, blocks = self._run_round(tasks, duty, gather, holds, tick)
                 except KilledWorker as error:  # Dask blames a task for the deaths of a few workers
                     if (setbacks := setbacks + 1) > MOST_SETBACKS:
                         raise BudgetError(_DYING_WORKERS) from error
@@ -137,7 +137,7 @@ class Passes:
         return found
 
     def _run_round(
-        self, tasks: list[np.ndarray], work: Work, gather: bool, holds: bool, tick: Callable
+        self, tasks: list[np.ndarray], duty: Duty, gather: bool, holds: bool, tick: Callable
     ) -> tuple[dict, list]:
         tiling, workers = self.tiling, self.workers
         spans = [(int(edges[0]), int(edges[-1])) for edges in tasks]
@@ -146,7 +146,7 @@ class Passes:
         is_tiny = lanes == 1 and self.tiles.matrix.nbytes < TINY_BYTES
         threads = None if is_tiny else max(1, self.threads // -(-lanes // len(workers)))
         n_hold = len(held) + tiling.held * tiling.lanes - len(self.held) if holds else 0
-        graph = build_round(self.tiles, tiling, tasks, replace(work, threads=threads), held, n_hold)
+        graph = build_round(self.tiles, tiling, tasks, replace(duty, threads=threads), held, n_hold)
         # Neighbouring lanes share a worker, so the first levels of the tree send nothing.
         places = [workers[lane * len(workers) // tiling.lanes] for lane in range(tiling.lanes)]
         outcome = self.runner.run(graph, places, gather, tick)

@@ -165,10 +165,11 @@ def _readable(array: xr.DataArray) -> xr.DataArray:
         preferred = array.encoding.get("preferred_chunks", {})
         chunks = {name: size for name, size in preferred.items() if name in array.dims}
         array = array.chunk(chunks or {array.dims[0]: "auto"})
-    values = array.data
+    values: Any = array.values if array.chunks is None else array.data
     if array.chunks is not None and np.ma.isMaskedArray(da.utils.meta_from_array(values)):
         values = da.ma.filled(values.astype(float_type(array.dtype)), np.nan)
-    if array.attrs.get("dpca_kind") != TABLE:  # whose columns were searched one by one
+    is_searched = array.attrs.get("dpca_kind") == TABLE  # column by column
+    if not is_searched and array.attrs.get("dpca_markers") != "keep":
         search = partial(masked, place=named(array.name))
         if array.chunks is None:
             values = search(values)

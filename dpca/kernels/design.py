@@ -46,10 +46,10 @@ class Design:
         return fitted if self.groups is None else fitted + coefficients[self.groups]
 
     def sums(self, values: np.ndarray) -> np.ndarray:
-        """The regressors, transposed, times real values."""
-        dense, width = self.dense.T.astype(values.dtype) @ values, values.shape[1]
+        """The regressors, transposed, times real values. The sums are taken in float64."""
+        dense, width = self.dense.T.astype(float) @ values.astype(float), values.shape[1]
         if self.groups is None:
-            return dense
+            return dense.astype(values.dtype)
         places = self.groups[:, None] * np.intp(width) + np.arange(width)
         by_group = np.bincount(places.ravel(), values.ravel(), self.n_groups * width)
         return np.vstack([by_group.reshape(-1, width), dense], dtype=values.dtype)

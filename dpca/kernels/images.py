@@ -14,12 +14,25 @@ from dpca.kernels import levels
 from dpca.kernels.design import Design
 from dpca.kernels.fit import Fit
 from dpca.kernels.patches import even_slices, order_of, view
-from dpca.kernels.products import Workspace, slab_height, slabs
+from dpca.kernels.products import slab_height, slabs
 from dpca.kernels.strip import Strip
 from dpca.kernels.thin import times
+from dpca.kernels.workspace import Workspace
 
 LEAST_ROWS = 32  # with fewer, what is owed to the sum takes more memory than a prepared slab
-STORED_ROWS, STORED_COLUMNS = 512, 8192  # in a slab that needs no buffer
+LEAST_COLUMNS = 128
+STORED_ROWS, STORED_COLUMNS = (512, 4096), 8192  # in a slab that needs no buffer
+# BLAS adds a few hundred terms in turn. Where they have one sign, it rounds by this many times one of them.
+SUMMING = 256
+
+
+def stored_rounding(shape: tuple[int, int]) -> float:
+    """The singular value of the most that products of stored values round, in anomalies' rms times eps."""
+    return SUMMING * levels.EXCESS * (shape[0] * shape[1] >= levels.LEAST_CELLS and _is_broad(shape))
+
+
+def _is_broad(shape: tuple[int, ...]) -> bool:
+    return shape[0] >= LEAST_ROWS and shape[1] >= LEAST_COLUMNS
 
 
 @dataclass(frozen=True)
@@ -73,27 +86,19 @@ def _empty_images(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) 
 def _slabs(work: Workspace, strip: Strip, fit: Fit) -> Iterator[tuple[slice, np.ndarray, Removal | None]]:
     """The strip as rows of M: as stored, with what is still to be removed, or else prepared."""
     strip = strip.with_columns(fit.columns)
-    if (step := _step(work, strip, fit)) is None:
+    height, width = strip.values.shape
+    is_suited = _is_broad(strip.values.shape) and strip.values.flags.forc
+    if not is_suited or (step := levels.near_step(work, strip, fit)) is None:
         yield from ((rows, slab, None) for rows, slab in slabs(work, strip, fit))
         return
-    coefficients, (height, width) = work.coefficients(fit), strip.values.shape
+    coefficients = work.coefficients(fit)
     if work.by_rows:
         design = strip.design if len(coefficients) else Design(np.empty((height, 0)))
-        for rows in even_slices(height, max(STORED_ROWS, slab_height(width, False))):
+        for rows in even_slices(height, int(np.clip(slab_height(width, False), *STORED_ROWS))):
             yield rows, strip.values[rows], Removal(design[rows], coefficients, step)
     else:
-        for part in even_slices(width, max(STORED_COLUMNS, slab_height(height, False))):
+        for part in even_slices(width, STORED_COLUMNS):
             yield part, strip.values[:, part].T, Removal(strip.design, coefficients[:, part], step[part])
-
-
-def _step(work: Workspace, strip: Strip, fit: Fit) -> np.ndarray | None:
-    """What the stored values hold besides anomalies and regressors. None if they have to be prepared."""
-    values = strip.values
-    is_large = values.size >= levels.LEAST_CELLS and len(values) >= LEAST_ROWS
-    is_plain = values.dtype == work.dtype and values.dtype.kind == "f" and values.flags.forc
-    if not (is_large and is_plain) or (strip.counts < values.shape[1]).any():
-        return None
-    return work.step(strip, fit)
 
 
 def _times(

@@ -9,10 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpca.kernels.buffers import Buffers, reuse
+from dpca.kernels.fit import Fit
 from dpca.kernels.patches import each_column, each_row, unbuffered
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 LEAST_CELLS = 1 << 17  # in a strip; for fewer, the bookkeeping costs more than it saves
+# How far the fit may exceed the anomalies and be near them: over a strip's weighted columns, and in any one.
+EXCESS, COLUMN_EXCESS = 8, 256
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,23 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None, buffers: B
 @unbuffered()
 def lower(values: np.ndarray, level: np.ndarray) -> None:
     each_row(np.subtract, values, level, values)
+
+
+def near_step(work: Workspace, strip: Strip, fit: Fit) -> np.ndarray | None:
+    """What the stored values hold besides anomalies and regressors. None unless that is little."""
+    values = strip.values
+    if values.size < LEAST_CELLS or values.dtype != work.dtype or (strip.counts < values.shape[1]).any():
+        return None
+    return work.once("step", _near_step, fit, strip.level, work.dtype)
+
+
+def _near_step(fit: Fit, level: np.ndarray | None, dtype: np.dtype) -> np.ndarray | None:
+    if fit.deviation is None or dtype.kind != "f":
+        return None
+    step = fit.shift - (0 if level is None else level) - (0 if fit.offset is None else fit.offset)
+    size = abs(step) + np.maximum(fit.coefficients.max(0, initial=0), -fit.coefficients.min(0, initial=0))
+    is_near = np.linalg.norm(size * fit.scale) <= EXCESS * np.linalg.norm(fit.deviation * fit.scale)
+    return step.astype(dtype) if is_near and (size <= COLUMN_EXCESS * fit.deviation).all() else None
 
 
 def restored(strips: Iterable[Strip]) -> Iterator[Strip]:

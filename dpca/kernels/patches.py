@@ -39,7 +39,7 @@ def runs(indices: np.ndarray) -> list[tuple[slice, slice]]:
 
 def spread(values: np.ndarray, places: np.ndarray, length: int, fill: float) -> np.ndarray:
     """`values` set at `places` along a last axis of the given length."""
-    result = np.full_like(values, fill, shape=(*values.shape[:-1], length))
+    result = np.full((*values.shape[:-1], length), fill, values.dtype)
     result[..., places] = values
     return result
 

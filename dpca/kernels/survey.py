@@ -13,8 +13,9 @@ import numpy as np
 from dpca.kernels.fit import Fit, safe_factor, unexplained
 from dpca.kernels.images import add_product
 from dpca.kernels.moments import Moments, measure
-from dpca.kernels.products import Workspace, add_gram, double
+from dpca.kernels.products import add_gram
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace, double
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from dpca.kernels.fit import Fit, Regression, Treatment, fit_columns
 from dpca.kernels.images import images_of
 from dpca.kernels.moments import measure
 from dpca.kernels.patches import spread
-from dpca.kernels.products import Workspace, triangle
+from dpca.kernels.products import triangle
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 Step = Callable[[Workspace, Strip, Fit], np.ndarray | None]
 

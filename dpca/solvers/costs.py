@@ -9,7 +9,8 @@ from dpca.blocked.matrix import Matrix
 from dpca.blocked.resources import Resources
 from dpca.blocked.tiling import Tiling
 from dpca.kernels.patches import PATCH_CELLS
-from dpca.kernels.products import double, slab_height
+from dpca.kernels.products import slab_height
+from dpca.kernels.workspace import double
 
 USABLE = 0.58  # the share of a memory limit that the planner hands out
 SAMPLED_SHARE = 1 / 8
@@ -18,7 +19,8 @@ DIRECT = ("gram", "tsqr")
 # Rates for one core. They only rank the candidates, so their ratios matter and their sizes do not.
 READ_RATE, PREPARE_RATE, ADD_RATE, SEND_RATE = 0.9e9, 4e9, 10e9, 1e9  # bytes a second
 FLOAT32_RATE, SOLVE_RATE = 200e9, 40e9  # operations a second
-PASS_SECONDS = 0.02  # on a cluster
+PASS_SECONDS, LOCAL_PASS_SECONDS = 0.02, 0.004
+FETCH_SHARE = 0.8  # of the time to prepare a strip, to fetch it from memory for two products
 
 
 @dataclass(frozen=True)
@@ -172,7 +174,7 @@ def seconds(
     fresh = 1 + (passes - 1) * (1 - held)
     reading = reads(job, method, tiling, held, passes) * job.decoded / READ_RATE
     reading += fresh * method.regroup / SEND_RATE
-    preparing = (passes * 0.8 + method.direct + (1 if method.by_rows else fresh)) / PREPARE_RATE
+    preparing = (passes * FETCH_SHARE + method.direct + (1 if method.by_rows else fresh)) / PREPARE_RATE
     n_slabs = length / min(tiling.strip, slab_height(width, method.direct, method.by_rows))
     adding = sums * n_slabs * sum_bytes(job, method) / ADD_RATE
     operations = (
@@ -184,4 +186,5 @@ def seconds(
 
     solving = width**3 * slowness / 2 if method.direct else passes * 24 * width * method.block**2
     sending = sums * sum_bytes(job, method) * (2 + log2(lanes)) / send_rate
-    return on_workers + solving / SOLVE_RATE + sending + passes * PASS_SECONDS / (1 + 4 * resources.local)
+    waiting = LOCAL_PASS_SECONDS if resources.local else PASS_SECONDS
+    return on_workers + solving / SOLVE_RATE + sending + passes * waiting

@@ -15,8 +15,9 @@ from dpca.blocked.passes import Passes, Result
 from dpca.errors import ConvergenceError
 from dpca.kernels.fit import Fit, Treatment
 from dpca.kernels.images import add_product
-from dpca.kernels.products import add_gram, add_triangle, double
+from dpca.kernels.products import add_gram, add_triangle
 from dpca.kernels.sweeps import Triangle, sweep_columns, sweep_rows
+from dpca.kernels.workspace import double
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Covariance:
         part: slice = slice(None),
     ) -> Result:
         if self.fit is None:
-            kernel = partial(sweep_columns, treatment=self.treatment, with_facts=not self.facts)
+            kernel = partial(sweep_columns, treatment=self.treatment, with_facts=not (self.facts and gather))
         else:
             kernel = partial(sweep_rows, fit=self.fit)
         bind = partial(partial, kernel, dtype=dtype, wrap=wrap, emit=emit)
@@ -125,7 +126,7 @@ class Covariance:
             part,
             levelled=True,
         )
-        if emit and self.fit is None:
+        if emit and gather and self.fit is None:
             self.facts.update({name: part for name, part in result.blocks.items() if name != "images"})
             result.blocks.update(self.facts)
         return result

@@ -8,7 +8,7 @@ import scipy.linalg
 
 from dpca.blocked.blas import blas_threads
 from dpca.errors import ConvergenceError
-from dpca.kernels.products import double
+from dpca.kernels.workspace import double
 from dpca.solvers.costs import Method
 from dpca.solvers.planner import checked_block
 from dpca.solvers.ritz import Basis, Goal, Ritz, adjoint, rayleigh_ritz
@@ -30,6 +30,7 @@ def factor_and_check(
             attempts.append(("gram", double(planned), None))
         attempts.append(("tsqr", double(planned), None))
 
+    is_recorded = covariance.passes.checkpoint is not None  # another machine must then find the same vectors
     error = np.inf
     for solver, dtype, factor in attempts:
         if factor is None:
@@ -38,7 +39,7 @@ def factor_and_check(
             factor = total["product"] if solver == "gram" else total["product"].factor
         # SciPy's BLAS threads would compete with NumPy's, which spin for a while after their last work.
         with blas_threads(1) if len(factor) in ONE_THREAD_SIZES else nullcontext():
-            values, vectors = _eigenpairs(factor, solver, goal, dtype)
+            values, vectors = _eigenpairs(factor, solver, goal, double(dtype) if is_recorded else dtype)
         wanted = min(goal.wanted(values), len(values))
         # A Gram matrix blurs what lies below its own rounding, which matters unless that is all noise.
         blur = 10 * np.finfo(dtype).eps * values[0]

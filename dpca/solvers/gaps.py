@@ -12,9 +12,9 @@ from dpca.kernels import gaps
 from dpca.kernels.design import Design
 from dpca.kernels.fit import Fit, safe_factor
 from dpca.kernels.gaps import Cells, Factors
-from dpca.kernels.products import double
 from dpca.kernels.sides import over_strips
 from dpca.kernels.strip import BadCell
+from dpca.kernels.workspace import double
 from dpca.options import Options
 from dpca.solvers.new_data import one_pass
 from dpca.solvers.prepared import Prepared

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from dpca.errors import ConvergenceError
-from dpca.kernels.products import double, principal_directions
+from dpca.kernels.products import principal_directions
+from dpca.kernels.workspace import double
 from dpca.solvers.costs import Method
 from dpca.solvers.covariance import Block, Operator
 from dpca.solvers.ritz import Basis, Goal, Ritz, adjoint, deflate, rayleigh_ritz
@@ -19,7 +20,7 @@ LOST = 1e-13  # of a direction's squared length, below which only rounding is le
 
 
 class TooSlow(Exception):
-    """The iteration expects to need more passes than it was told that it is worth."""
+    """An iteration has made, or still expects to make, more passes than it is worth."""
 
 
 def iterate(
@@ -48,8 +49,8 @@ def iterate(
             return ritz, method.solver, dtype
         errors.append(ritz.error or np.inf)
         to_go = _passes_to_go(ritz, goal, width)
-        if max(OPTIMISM * to_go, len(errors) - 1) > worth:
-            raise TooSlow
+        if to_go > 1 and max(OPTIMISM * to_go, len(errors) - 1) > worth:
+            raise TooSlow(errors[-1])
 
         previous = width
         if goal.fraction and ritz.wanted > 0.8 * width:

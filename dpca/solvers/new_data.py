@@ -11,10 +11,10 @@ from dpca.blocked.matrix import Matrix
 from dpca.blocked.passes import Passes
 from dpca.blocked.resources import Resources
 from dpca.kernels.fit import Fit
-from dpca.kernels.products import double
 from dpca.kernels.sides import over_strips
 from dpca.kernels.strip import BadCell
 from dpca.kernels.sweeps import project
+from dpca.kernels.workspace import double
 from dpca.options import Options
 from dpca.solvers import planner
 from dpca.solvers.costs import Job, Method

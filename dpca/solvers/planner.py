@@ -10,7 +10,8 @@ from dask.utils import format_bytes
 from dpca.blocked.resources import Resources
 from dpca.blocked.tiling import TASKS_PER_ROUND, Tiling
 from dpca.errors import BudgetError
-from dpca.kernels.products import double, slab_height
+from dpca.kernels.products import slab_height
+from dpca.kernels.workspace import double
 from dpca.options import Options
 from dpca.solvers import costs
 from dpca.solvers.costs import Job, Method

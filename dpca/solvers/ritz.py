@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dpca.kernels.images import stored_rounding
 from dpca.options import DEFAULT_MODES, Options
 from dpca.solvers.covariance import Block, Operator
 from dpca.solvers.survey import Survey
@@ -85,6 +86,7 @@ class Goal:
     def of(cls, found: Survey, options: Options, most: int) -> "Goal":
         n, p = found.n_samples, found.n_features
         spread = (n**0.5 + p**0.5) ** 2 / (n * p)  # from a sum of squares to white noise's largest mode
+        stored = found.sum("squares") / (n * p) * stored_rounding((n, p)) ** 2
         return cls(
             count=None if options.fraction else min(options.count or DEFAULT_MODES, most),
             fraction=options.fraction,
@@ -93,7 +95,7 @@ class Goal:
             total=found.sum("squares"),
             noise=found.sum("rounding") * spread,
             rank_share=(EPS * max(n, p, 100)) ** 2,
-            bulk=found.sum("squares_about_mean") * spread,
+            bulk=found.sum("squares_about_mean") * spread + stored,
         )
 
     def wanted(self, values: np.ndarray) -> int:

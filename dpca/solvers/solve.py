@@ -68,12 +68,13 @@ def _find(prepared: Prepared, goal: Goal) -> tuple[Ritz, str, np.dtype]:
             prepared.make_room,
             worth,
         )
-    except TooSlow:
-        pass  # outside this clause, the basis is freed
+    except TooSlow as slow:
+        (error,) = slow.args  # outside this clause, the basis is freed
     else:
         if not gather:
             ritz = with_images(ritz, goal, dtype, planner.results_fit(job, method, resources))
         return ritz, solver, dtype
+    found.covariance.require_passes(2, error)
     prepared = replace(prepared, method=gram, survey=replace(found, start=None))
     prepared.make_room(gram.block)
     return _find(prepared, goal)

@@ -56,23 +56,31 @@ def masked(values: np.ndarray, place: str, valid: Range = ANY_VALUE) -> np.ndarr
     if low < valid[0] or high > valid[1]:
         return masked(np.where((values < valid[0]) | (values > valid[1]), np.nan, values), place)
     for end in (low, high):
-        if _is_marker(float(end)) and not (values[values != end] / end > _NEAR).any():
+        if _is_marker(float(end)) and not any(_has_near(piece, end) for piece in _pieces(values)):
             if values.dtype.kind != "f":
                 raise DataError(
                     f"{place} holds {end}, far from its other values, which looks like a fill value. "
-                    "Declare it as the variable's _FillValue, or make the values floats and it becomes NaN."
+                    "Declare it as the variable's _FillValue, or make the values floats and it becomes NaN. "
+                    "If it is real, open the data with xarray and assign_attrs(dpca_markers='keep')."
                 )
             return masked(np.where(values == end, np.nan, values), place)
     return values
 
 
+def _pieces(values: np.ndarray) -> list[np.ndarray]:
+    """Views that fit in the cache, where the layout allows."""
+    whole = values.ravel("K") if values.flags.forc else values
+    return np.array_split(whole, min(len(whole), -(-values.size // PATCH_CELLS)))
+
+
 def _extremes(values: np.ndarray) -> tuple[float, float]:
-    """A piece at a time, so that the second search finds it in the cache."""
-    pieces = [values]
-    if values.flags.forc:
-        pieces = np.array_split(values.ravel("K"), -(-values.size // PATCH_CELLS))
-    lows, highs = zip(*((np.fmin.reduce(p, None), np.fmax.reduce(p, None)) for p in pieces), strict=True)
+    found = ((np.fmin.reduce(piece, None), np.fmax.reduce(piece, None)) for piece in _pieces(values))
+    lows, highs = zip(*found, strict=True)
     return np.fmin.reduce(lows), np.fmax.reduce(highs)
+
+
+def _has_near(values: np.ndarray, marker: float) -> bool:
+    return bool((values[values != marker] / marker > _NEAR).any())
 
 
 def _is_marker(value: float) -> bool:

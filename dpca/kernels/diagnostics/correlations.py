@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from dpca.kernels.fit import Fit
-from dpca.kernels.products import Workspace, slabs
+from dpca.kernels.products import slabs
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 
 @dataclass(frozen=True)

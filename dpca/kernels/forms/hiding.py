@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from dpca.kernels.fit import Fit
-from dpca.kernels.products import Workspace, slabs
+from dpca.kernels.products import slabs
 from dpca.kernels.sides import Sides
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 
 def without(strip: Strip, hidden: np.ndarray) -> Strip:

@@ -8,9 +8,9 @@ import numpy as np
 from dpca.kernels.fit import Fit
 from dpca.kernels.forms.samples import row_slabs
 from dpca.kernels.patches import PATCH_CELLS, even_slices
-from dpca.kernels.products import Workspace
 from dpca.kernels.strip import Strip
 from dpca.kernels.thin import times
+from dpca.kernels.workspace import Workspace
 
 BATCH_CELLS = 1 << 22  # of kernel values at once
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dpca.kernels.patches import patches, unbuffered
-from dpca.kernels.products import Workspace
 from dpca.kernels.sides import Sides
 from dpca.kernels.strip import Strip
 from dpca.kernels.thin import times
+from dpca.kernels.workspace import Workspace
 
 # A spread solves mean(min(|residual| ÷ spread, CAP)) = CAPPED_MEAN.
 # That is a normal's deviation, even if many are wild.

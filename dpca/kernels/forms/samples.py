@@ -7,9 +7,10 @@ import numpy as np
 
 from dpca.kernels.fit import Fit
 from dpca.kernels.patches import even_slices
-from dpca.kernels.products import Workspace, slabs
+from dpca.kernels.products import slabs
 from dpca.kernels.strip import Strip
 from dpca.kernels.sweeps import Step
+from dpca.kernels.workspace import Workspace
 
 
 def row_slabs(

@@ -9,8 +9,8 @@ import numpy as np
 
 from dpca.kernels.fit import Fit
 from dpca.kernels.forms.samples import row_slabs
-from dpca.kernels.products import Workspace
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 BOX_CELLS = 1 << 19  # of samples on their grid at once, which then stay in the cache
 BATCH = 4  # times their length, the fibres in one product

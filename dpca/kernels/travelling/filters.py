@@ -7,8 +7,9 @@ import numpy as np
 from scipy import fft
 
 from dpca.kernels.fit import Fit
-from dpca.kernels.products import Workspace, slabs
+from dpca.kernels.products import slabs
 from dpca.kernels.strip import Strip
+from dpca.kernels.workspace import Workspace
 
 PADDINGS = ("mirror", "none")
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 
 from dpca.errors import DataError
-from dpca.kernels.products import double
+from dpca.kernels.workspace import double
 from dpca.options import DEFAULT_MODES
 from dpca.solvers.coupled.side import Side
 from dpca.solvers.iteration import iterate

@@ -7,9 +7,10 @@ import numpy as np
 
 from dpca.blocked.matrix import Matrix
 from dpca.kernels.fit import Fit
-from dpca.kernels.products import Workspace, double, slabs
+from dpca.kernels.products import slabs
 from dpca.kernels.sides import Sides
 from dpca.kernels.strip import BadCell, Strip
+from dpca.kernels.workspace import Workspace, double
 from dpca.options import Options
 from dpca.solvers.new_data import one_pass, require_complete
 

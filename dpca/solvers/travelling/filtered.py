@@ -12,8 +12,9 @@ import numpy as np
 
 from dpca.errors import DataError, OptionError
 from dpca.kernels.patches import even_slices
-from dpca.kernels.products import double, principal_directions
+from dpca.kernels.products import principal_directions
 from dpca.kernels.travelling import filters
+from dpca.kernels.workspace import double
 from dpca.solvers import planner
 from dpca.solvers.prepared import Columns, Prepared
 from dpca.solvers.ritz import Goal
