@@ -88,7 +88,8 @@ def test_a_weak_trend_beside_a_mean(shape, mean):
     values = (values + mean * values.std()).astype("f4")
     modes, truth = dpca.eof(values, 8), exact(values)
     assert_right(modes, truth)
-    assert (abs(modes.eigenvalues / truth.eigenvalues[:8] - 1) <= modes.info.error).all()
+    error = abs(modes.eigenvalues.values / truth.eigenvalues[:8] - 1)
+    assert (error <= modes.info.error + 1e-13).all()  # the SVD rounds too
 
 
 def test_a_quiet_column_beside_loud_ones_keeps_its_regression():

@@ -12,7 +12,6 @@ import pandas as pd
 import xarray as xr
 
 from dpca.blocked.matrix import float_type
-from dpca.blocked.tiles import READERS
 from dpca.errors import DataError, OptionError
 from dpca.fields.axes import as_names, field_names, holds_dates, listed, named, sample_dims
 from dpca.fields.reading.missing import masked
@@ -168,11 +167,11 @@ def _readable(array: xr.DataArray) -> xr.DataArray:
     values: Any = array.values if array.chunks is None else array.data
     if array.chunks is not None and np.ma.isMaskedArray(da.utils.meta_from_array(values)):
         values = da.ma.filled(values.astype(float_type(array.dtype)), np.nan)
-    is_searched = array.attrs.get("dpca_kind") == TABLE  # column by column
+    is_searched = "sources" in array.encoding or array.attrs.get("dpca_kind") == TABLE  # by dpca's readers
     if not is_searched and array.attrs.get("dpca_markers") != "keep":
         search = partial(masked, place=named(array.name))
         if array.chunks is None:
             values = search(values)
-        elif values.name not in READERS:
+        else:
             values = values.map_blocks(search, meta=da.utils.meta_from_array(values))
     return array.copy(deep=False, data=values)

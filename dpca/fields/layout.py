@@ -137,7 +137,7 @@ class Layout:
                     f" The file gives {named(array.name)} a valid range of {limits[0]:g} to {limits[1]:g}, "
                     "and values outside it count as missing. If it is wrong, remove that attribute."
                 )
-        return ""
+        return " A fill marker, such as -999, counts as missing too."
 
     def _find(self, cell: BadCell) -> tuple[int, int]:
         """The cell's row and column. Reading one line of the matrix gives the one that is unknown."""

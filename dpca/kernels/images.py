@@ -22,12 +22,12 @@ from dpca.kernels.workspace import Workspace
 LEAST_ROWS = 32  # with fewer, what is owed to the sum takes more memory than a prepared slab
 LEAST_COLUMNS = 128
 STORED_ROWS, STORED_COLUMNS = (512, 4096), 8192  # in a slab that needs no buffer
-# BLAS adds a few hundred terms in turn. Where they have one sign, it rounds by this many times one of them.
+# BLAS adds a few hundred terms in turn. If they have one sign, the sum's error is up to this many of theirs.
 SUMMING = 256
 
 
 def stored_rounding(shape: tuple[int, int]) -> float:
-    """The singular value of the most that products of stored values round, in anomalies' rms times eps."""
+    """The most that this adds to the error of a singular value, in eps times the anomalies' rms."""
     return SUMMING * levels.EXCESS * (shape[0] * shape[1] >= levels.LEAST_CELLS and _is_broad(shape))
 
 

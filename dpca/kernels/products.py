@@ -2,7 +2,7 @@
 
 M is the matrix with its long side first: the prepared matrix for strips of rows, its transpose for strips
 of columns. A strip is prepared a slab of M's rows at a time, multiplied in the working precision, and
-summed across slabs in float64. The samples' weights go on here where they run along M's rows, and are
+summed across slabs in the `Workspace`. The samples' weights go on here where they run along M's rows, and are
 otherwise left to the caller.
 """
 

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from dpca.kernels.buffers import Buffers, reuse
-from dpca.kernels.patches import order_of
+from dpca.kernels.patches import PATCH_CELLS, even_slices, order_of
 
 SMALL_PRODUCT = 1_000_000  # multiplications
 MOST_COLUMNS, DEPTH, HEIGHT, RUN = 64, 512, 256, 64
@@ -44,8 +44,9 @@ def times(large: np.ndarray, thin: np.ndarray, out: np.ndarray, buffers: Buffers
     if across == 1:
         np.matmul(blocks[0], factors[0], out=target)
     else:
-        terms = reuse(buffers, "terms", (across, *target.shape), out.dtype)
-        np.matmul(blocks, factors, out=terms).sum(axis=0, out=target)
+        for some in even_slices(down, max(1, PATCH_CELLS // (across * height * width))):
+            terms = reuse(buffers, "terms", (across, *target[some].shape), out.dtype)
+            np.matmul(blocks[:, some], factors, out=terms).sum(axis=0, out=target[some])
     if inner < len(thin):
         out[:rows] += large[:rows, inner:] @ thin[inner:]
     np.matmul(large[rows:], thin, out=out[rows:])

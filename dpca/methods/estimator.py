@@ -32,7 +32,10 @@ except ImportError as error:
     raise ImportError("dpca.PCA needs scikit-learn 1.6 or later. Run: pip install scikit-learn") from error
 
 _FLOATS = [np.float64, np.float32]
-_HAS_NAN = "X contains NaN. Fill the gaps first, or use dpca.eof, which takes masks and has missing=."
+_HAS_NAN = (
+    "X contains NaN, or a fill marker such as -999. "
+    "Fill the gaps first, or use dpca.eof, which takes masks and has missing=."
+)
 _HAS_INF = "X contains infinity, or a value that is too large. Remove or replace it."
 
 

@@ -107,7 +107,7 @@ def lane_bytes(job: Job, method: Method, strip: int, strips_per_task: int) -> in
         decoding = max(0, decoding - strips * 2 // 3 - height * width * working)
     if method.direct:  # enough for TSQR, which any direct solve may come to
         return strips + decoding + 2 * height * width * wide + 5 * total + moments + blocks
-    operands = 3 * width * method.block * working
+    operands = 4 * width * method.block * working
     return (
         max(strips + decoding + height * width * working + 2 * total, 5 * total) + operands + moments + blocks
     )

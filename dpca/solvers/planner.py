@@ -27,7 +27,7 @@ MOST_REGROUPING_LANES = 96  # the pieces of a band grow with the square
 MOST_BANDS = 256
 BAND_STRIPS = 16  # in a lane; narrower strips would cost more in tasks than they add to the band
 QUICK_SECONDS = 0.3
-FLATNESS = 2.25
+FLATNESS = 1.8
 LAYOUTS = [(True, False), (False, False), (False, True)]  # by rows, regrouped
 
 
