@@ -3,8 +3,11 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from uuid import uuid4
 
+import dask
 import dask.array as da
 import fsspec
 import numpy as np
@@ -164,6 +167,25 @@ def test_an_input_is_refused_even_with_overwrite(tmp_path, monkeypatch, output, 
     with pytest.raises(dpca.OptionError, match="the input"):
         check_output(output, overwrite=True, inputs=[source])
     check_output("other.zarr2", overwrite=True, inputs=[source, "other.zarr"])
+
+
+@pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
+def test_a_failed_write_waits_for_the_chunks_in_hand(tmp_path, name):
+    both, finished = threading.Barrier(2), []
+
+    def block(values):
+        both.wait(10)
+        if values[0]:
+            raise OSError("No space left on device")
+        time.sleep(0.3)
+        finished.append(True)
+        return values
+
+    data = xr.Dataset({"x": ("time", da.arange(2, chunks=1).map_blocks(block, meta=np.array((), int)))})
+    with dask.config.set(num_workers=2), pytest.raises(dpca.DataError, match="No space"):
+        write_dataset(data, tmp_path / name)
+    assert finished
+    assert not list(tmp_path.iterdir())
 
 
 def test_ordinary_folders_and_impossible_places_are_refused(tmp_path):

@@ -4,7 +4,9 @@ import glob
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,6 +18,7 @@ import zarr
 from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore
 
+from dpca.blocked.resources import current_client, local_threads
 from dpca.errors import DataError, DpcaError, OptionError, redact
 from dpca.fields.reading.locations import ZARR_MARKERS, Location, scrubbed
 from dpca.fields.reading.stores import store_at
@@ -145,7 +148,19 @@ def _write_netcdf(dataset: xr.Dataset, path: Path) -> None:
             if name in dataset.dims and "_FillValue" not in variable.attrs:
                 encoding[name]["_FillValue"] = None  # CF allows none on an axis
     is_complex = any(variable.dtype.kind == "c" for variable in dataset.variables.values())
-    dataset.to_netcdf(path, engine="netcdf4", encoding=encoding, auto_complex=is_complex or None)
+    write = partial(
+        dataset.to_netcdf, path, engine="netcdf4", encoding=encoding, auto_complex=is_complex or None
+    )
+    if current_client() is None and any(variable.chunks for variable in dataset.variables.values()):
+        _write_chunks(write(compute=False))
+    else:
+        write()
+
+
+def _write_chunks(chunks: Any) -> None:
+    """If one fails, wait for the others. They would write to a file that is being closed or removed."""
+    with ThreadPoolExecutor(local_threads()) as pool:
+        chunks.compute(pool=pool)
 
 
 def _write_zarr(dataset: xr.Dataset, place: Location) -> None:
@@ -166,7 +181,7 @@ def _write_zarr(dataset: xr.Dataset, place: Location) -> None:
         )
     metadata = files.cat_file(root)
     files.rm_file(root)
-    chunks.compute()
+    _write_chunks(chunks)
     files.pipe_file(root, metadata)
     if lacking := lacking_chunks(store_at(place, zipped=False)):
         raise OSError(f"chunks of {lacking[0]!r} did not arrive, as when the workers have disks of their own")
