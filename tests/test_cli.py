@@ -18,6 +18,7 @@ import dpca
 from dpca.cli.actions import fit as fitting
 from dpca.cli.main import main
 from dpca.cli.output import Report, show
+from dpca.cluster import signals
 from dpca.options import Options
 
 DPCA = [sys.executable, "-m", "dpca"]
@@ -277,30 +278,54 @@ def test_json_is_strict(capsys):
     assert json.loads(capsys.readouterr().out) == {"error": [None, None, 0.5]}
 
 
-def test_ctrl_c_ends_quietly(sst):
-    words = [
-        "fit",
-        "in.nc",
-        "-o",
-        "m.nc",
-        "--progress",
-        "--workers",
-        "1",
-        "--solver",
-        "power",
-        "--tol",
-        "1e-13",
-    ]
-    with subprocess.Popen(
-        [*DPCA, *words],
-        stderr=subprocess.PIPE,
+# Signals the whole process group, as a terminal does, from Dask's own thread and so while the client waits.
+SIGNALLING = """
+import asyncio, os, sys, distributed
+from dpca.cli.main import main
+
+original = distributed.{method}
+
+async def signalling(*arguments, **keywords):
+    distributed.{method} = original
+    running = asyncio.ensure_future(original(*arguments, **keywords))
+    await asyncio.sleep({delay})
+    os.killpg(0, {number})
+    await asyncio.sleep(0.2)
+    return await running
+
+distributed.{method} = signalling
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "delay", "number"),
+    [
+        pytest.param("process.AsyncProcess.start", 0.2, signal.SIGINT, id="starting"),
+        pytest.param("Client._gather", 0, signal.SIGINT, id="working"),
+        pytest.param("LocalCluster._close", 0, signal.SIGINT, id="closing"),
+        pytest.param("LocalCluster._close", 0, signal.SIGTERM, id="terminated closing"),
+    ],
+)
+def test_a_signal_ends_quietly(sst, method, delay, number):
+    script = SIGNALLING.format(method=method, delay=delay, number=int(number))
+    ended = subprocess.run(
+        [sys.executable, "-c", script, "fit", "in.nc", "-o", "m.nc", "--workers", "1"],
+        capture_output=True,
         text=True,
+        start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
-        assert "done" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 130
+    )
+    assert (ended.returncode, ended.stderr.strip()) == (128 + number, "")
+
+
+def test_a_signal_is_put_off_once():
+    reached = []
+    with pytest.raises(SystemExit), signals.unwind_on_sigterm(), signals.put_off():
+        for count in (1, 2):
+            signal.raise_signal(signal.SIGTERM)
+            reached.append(count)
+    assert reached == [1]
 
 
 def test_only_the_lead_rank_complains(sst, run, monkeypatch):

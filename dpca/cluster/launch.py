@@ -2,11 +2,8 @@
 
 import logging
 import re
-import signal
-import sys
-import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 import dask
@@ -14,6 +11,7 @@ from dask.utils import parse_bytes, parse_timedelta
 from distributed import Client, LocalCluster
 from distributed.deploy.utils import nprocesses_nthreads
 
+from dpca.cluster import signals
 from dpca.cluster.allocation import current_rank, is_lead_process, resources
 from dpca.cluster.batch import job_options, submit_workers
 from dpca.cluster.ranks import form_cluster, worker_size
@@ -36,8 +34,17 @@ def connect(request: ClusterRequest, *, job_bytes: int) -> Iterator[Client | Non
 
     Under srun or mpirun one rank runs the body. The others work for it, and then raise `SystemExit`.
     """
-    with _quiet_dask(), _shield_workers(), _unwind_on_sigterm(), _choose(request, job_bytes) as client:
-        yield client
+    with (
+        _quiet_dask(),
+        signals.shield_workers(),
+        signals.unwind_on_sigterm(),
+        ExitStack() as closing,
+        _choose(request, job_bytes) as client,
+    ):
+        try:
+            yield client
+        finally:
+            closing.enter_context(signals.put_off())
 
 
 def _choose(request: ClusterRequest, job_bytes: int) -> AbstractContextManager[Client | None]:
@@ -107,18 +114,17 @@ def _local_threads(request: ClusterRequest) -> Iterator[None]:
 @contextmanager
 def _local_cluster(request: ClusterRequest) -> Iterator[Client]:
     workers, threads, memory = _local_size(request)
-    with (
-        dask.config.set(KEEP_NANNIES),
-        LocalCluster(
-            n_workers=workers,
-            threads_per_worker=threads,
-            memory_limit=memory,
-            host="127.0.0.1",
-            scheduler_kwargs={"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
-            silence_logs=False,
-        ) as cluster,
-        Client(cluster) as client,
-    ):
+    with dask.config.set(KEEP_NANNIES), ExitStack() as started:
+        with signals.put_off(), signals.shield_children():
+            cluster = LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads,
+                memory_limit=memory,
+                host="127.0.0.1",
+                scheduler_kwargs={"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
+                silence_logs=False,
+            )
+            client = started.enter_context(Client(started.enter_context(cluster)))
         yield client
 
 
@@ -144,27 +150,9 @@ def _quiet_dask() -> Iterator[None]:
     try:
         with dask.config.set({"distributed.nanny.pre-spawn-environ.DASK_LOGGING__DISTRIBUTED": "critical"}):
             yield
+    except (KeyboardInterrupt, SystemExit):
+        before.clear()  # the process is ending, and Dask's threads may still be closing
+        raise
     finally:
-        if is_lead_process():  # the other ranks are still closing
-            for logger, level in before.items():
-                logger.setLevel(level)
-
-
-def _shield_workers() -> dask.config.set:
-    """Ctrl-C goes to our worker processes too. They ignore it, and the client closes them in order."""
-    ignore_interrupt = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
-    preloads = [*dask.config.get("distributed.worker.preload"), ignore_interrupt]
-    return dask.config.set({"distributed.worker.preload": preloads})
-
-
-@contextmanager
-def _unwind_on_sigterm() -> Iterator[None]:
-    """Have SIGTERM run the clean-up, which cancels jobs and removes keys, as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread() or not is_lead_process():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+        for logger, level in before.items():
+            logger.setLevel(level)

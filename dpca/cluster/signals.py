@@ -1,0 +1,59 @@
+"""Ctrl-C and SIGTERM end a command in order: its workers close, its jobs are cancelled and its keys go."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing import resource_tracker
+
+import dask
+
+from dpca.cluster.allocation import is_lead_process
+
+
+@contextmanager
+def _handled(number: int, handler: Callable) -> Iterator[None]:
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread() and is_lead_process():
+            undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def unwind_on_sigterm() -> Iterator[None]:
+    """Have SIGTERM run the clean-up, as Ctrl-C does."""
+    with _handled(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
+        yield
+
+
+@contextmanager
+def put_off() -> Iterator[None]:
+    """A signal waits for the end of the block, since Dask cannot stop halfway. A second one does not wait."""
+    with ExitStack() as afterwards, ExitStack() as handlers:
+
+        def note(number: int, _: object) -> None:
+            afterwards.callback(signal.raise_signal, number)
+            handlers.close()
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            handlers.enter_context(_handled(number, note))
+        yield
+
+
+def shield_workers() -> dask.config.set:
+    """Ctrl-C goes to our worker processes too. They ignore it, and the client closes them in order."""
+    ignore_interrupt = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)"
+    preloads = [*dask.config.get("distributed.worker.preload"), ignore_interrupt]
+    return dask.config.set({"distributed.worker.preload": preloads})
+
+
+@contextmanager
+def shield_children() -> Iterator[None]:
+    """Processes started in the block are deaf to Ctrl-C from birth, long before they run a preload."""
+    resource_tracker.ensure_running()  # now, since starting it unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
