@@ -316,7 +316,7 @@ def test_a_signal_ends_quietly(sst, method, delay, number):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    assert (ended.returncode, ended.stderr.strip()) == (128 + number, "")
+    assert (ended.returncode, ended.stderr.strip()) == (128 + number, ""), ended.stderr
 
 
 def test_a_signal_is_put_off_once():

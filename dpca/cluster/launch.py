@@ -138,6 +138,7 @@ def _quiet_dask() -> Iterator[None]:
         yield
         return
     levels = {
+        logging.getLogger("asyncio"): logging.CRITICAL,  # of calls that a signal abandoned
         logging.getLogger("distributed"): logging.CRITICAL,
         logging.getLogger("distributed.client"): logging.CRITICAL,
         logging.getLogger("distributed.gc"): logging.CRITICAL,
