@@ -1,6 +1,7 @@
 """The command line, run in this process unless a test is about the process itself."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -317,6 +318,11 @@ def test_a_signal_ends_quietly(sst, method, delay, number):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     assert (ended.returncode, ended.stderr.strip()) == (128 + number, ""), ended.stderr
+
+
+def test_workers_leave_no_log_level_for_later_commands(sst, run):
+    run("fit in.nc -o m.nc --workers 1")
+    assert not [name for name in os.environ if name.startswith("DASK_LOGGING")]
 
 
 def test_a_signal_is_put_off_once():

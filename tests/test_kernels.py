@@ -35,5 +35,4 @@ def test_compacting_keeps_the_chosen_columns(rows, runs, run_length, in_place):
     values = np.random.default_rng(rows).random((rows, len(runs) * run_length))
     expected = values[:, keep]
     kept = values.ravel()[: expected.size].reshape(expected.shape) if in_place else np.empty(expected.shape)
-    level = None if rows % 2 else expected[0].copy()
-    np.testing.assert_array_equal(compact(values, keep, kept, level), expected - (0 if rows % 2 else level))
+    np.testing.assert_array_equal(compact(values, keep, kept), expected)

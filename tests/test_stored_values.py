@@ -24,7 +24,7 @@ def test_a_level_comes_off_without_rounding(strips):
     ground = None
     for values in strips:
         with large_strips():
-            ground = find_ground(values, slice(0, 4), ground, {})
+            ground = find_ground(values, slice(0, 4), ground)
         assert (ground is None) == (np.isnan(values).any(axis=0) != np.isnan(values).all(axis=0)).any()
         if ground is not None:
             np.testing.assert_array_equal(ground.keep, np.flatnonzero(~np.isnan(values[0])))

@@ -15,7 +15,7 @@ from dpca.blocked.blas import blas_threads
 from dpca.blocked.reading import Held, Parcel, Recipe, Tile, Window, cut, hold, stream
 from dpca.blocked.tiles import Tiles
 from dpca.blocked.tiling import Tiling
-from dpca.kernels.levels import restored
+from dpca.kernels.levels import Ground, restored
 
 Kernel = Callable[[Any], tuple[dict, dict]]
 
@@ -26,7 +26,8 @@ class Duty:
 
     kernel: Kernel
     levelled: bool  # the kernel takes strips with a level
-    threads: int | None  # for BLAS
+    ground: Ground | None = None  # that it accepts for strips which are not to be held
+    threads: int | None = None  # for BLAS
 
 
 @dataclass
@@ -103,7 +104,7 @@ def _step(duty: Duty, source: Held | list[Recipe], so_far: dict | None, holds: b
     if isinstance(source, Held):
         strips = source.strips if duty.levelled else restored(source.strips)
     else:
-        strips = hold(source, held, duty.levelled) if holds else stream(source, duty.levelled)
+        strips = hold(source, held, duty.levelled) if holds else stream(source, duty.levelled, duty.ground)
     with blas_threads(duty.threads) if duty.threads else nullcontext():
         total, blocks = duty.kernel(strips)
         return Parcel([add_totals(so_far, total), blocks, held])

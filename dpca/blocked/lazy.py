@@ -7,6 +7,7 @@ from math import prod
 import dask.array as da
 import numpy as np
 
+from dpca.kernels import thin
 from dpca.kernels.patches import patches
 
 
@@ -39,6 +40,26 @@ def _less_fit(values: np.ndarray, regressors: np.ndarray, fit: np.ndarray, dtype
             fitted = np.dot(regressors[rows], fit[:, columns])
             np.subtract(flat[rows, columns], fitted, out=anomalies[rows, columns], casting="same_kind")
     return anomalies.reshape(values.shape)
+
+
+def centred_times(values: da.Array, mean: np.ndarray, vectors: np.ndarray) -> da.Array:
+    """`(values - mean) @ vectors`, with no copy of a chunk."""
+    columns = values.chunks[1]
+    terms = da.blockwise(
+        _centred_term,
+        "ijk",
+        *(values, "ij"),
+        *(da.from_array(mean, (columns,), name=False), "j"),
+        *(da.from_array(vectors, (columns, -1), name=False), "jk"),
+        adjust_chunks={"j": 1},
+        align_arrays=False,
+        meta=np.empty((0, 0, 0), np.result_type(values.dtype, vectors)),
+    )
+    return terms.sum(axis=1)
+
+
+def _centred_term(values: np.ndarray, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return thin.centred_times(values, mean, vectors)[:, None]
 
 
 def checked(array: da.Array, check: Callable[[], None]) -> da.Array:

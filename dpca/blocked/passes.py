@@ -20,6 +20,7 @@ from dpca.blocked.runners import Cluster, Threads, join_blocks
 from dpca.blocked.tiles import Tiles
 from dpca.blocked.tiling import Tiling, cells_read, in_short_tasks, rounds
 from dpca.errors import BudgetError
+from dpca.kernels.levels import Ground
 
 TINY_BYTES = 1 << 20  # setting BLAS's threads would cost more than the pass
 MOST_SETBACKS = 2  # in a row
@@ -82,10 +83,12 @@ class Passes:
         gather: bool = True,
         part: slice = slice(None),
         levelled: bool = False,
+        ground: Ground | None = None,
     ) -> Result:
         """Run `kernel(operand)` over the strips in `part`. Unless gathered, blocks stay on the workers.
 
-        `levelled` says that the kernel allows for a strip's level.
+        `levelled` says that the kernel allows for a strip's level, and `ground` that it needs only those
+        columns, which have no gap.
         """
         self.count += 1
         matrix = self.tiles.matrix
@@ -98,7 +101,7 @@ class Passes:
         if checkpoint is not None:
             stage = checkpoint.resume(stage)
         bound, setbacks = kernel(stage.operand), 0
-        duty = Duty(bound, levelled, None) if self.view is None else Duty(self.view(bound), False, None)
+        duty = Duty(bound, levelled, ground) if self.view is None else Duty(self.view(bound), False)
         lengths: list[int] = []
 
         self._follow_workers()

@@ -14,7 +14,8 @@ import numpy as np
 from dpca.errors import DataError, redact
 from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.design import Design
-from dpca.kernels.levels import Ground, find_ground, lower
+from dpca.kernels.levels import Ground, find_ground
+from dpca.kernels.patches import each_row, unbuffered
 from dpca.kernels.strip import Strip, compact, scan
 
 RETRY_PAUSES = (0.2, 1.0, 4.0)
@@ -26,17 +27,20 @@ class Tile:
     """A window of the matrix: its values, or a function that reads them."""
 
     window: Window
-    source: np.ndarray | Callable[[Buffers, np.ndarray | None], Any]
+    source: np.ndarray | Callable[[Buffers, np.ndarray | None, bool], Any]
     axes: tuple[int, ...] = (0, 1)
     place: str = ""
     remote: bool = False
 
-    def read(self, buffers: Buffers, out: np.ndarray | None = None) -> np.ndarray:
-        """The values, which may lie on `out`, or on one of the buffers until the next read."""
+    def read(self, buffers: Buffers, out: np.ndarray | None, search: bool) -> np.ndarray:
+        """The values, which may lie on `out`, or on one of the buffers until the next read.
+
+        Without `search`, fill values that the file does not declare may be left as they are.
+        """
         chunk = self.source
         if callable(chunk):
             can_fill = out is not None and out.flags.c_contiguous and list(self.axes) == sorted(self.axes)
-            read = partial(chunk, buffers, out if can_fill else None)
+            read = partial(chunk, buffers, out if can_fill else None, search)
             chunk = _read(read, self.place, RETRY_PAUSES if self.remote else ())
         if np.ma.isMaskedArray(chunk):
             chunk = np.ma.filled(chunk.astype(np.promote_types(chunk.dtype, np.float32)), np.nan)
@@ -93,7 +97,11 @@ def shape_of(window: Window) -> tuple[int, int]:
 
 
 def paste(
-    tiles: Sequence[Tile], windows: Sequence[Window], targets: Sequence[np.ndarray], buffers: Buffers
+    tiles: Sequence[Tile],
+    windows: Sequence[Window],
+    targets: Sequence[np.ndarray],
+    buffers: Buffers,
+    search: bool,
 ) -> None:
     """Read each tile once, and put in each target what falls inside its window."""
     for tile in tiles:
@@ -103,7 +111,7 @@ def paste(
             if (shared := _shared(tile.window, window))
         ]
         is_whole = len(shares) == 1 and shares[0][0].shape == shape_of(tile.window)
-        values = tile.read(buffers, shares[0][0] if is_whole else None)
+        values = tile.read(buffers, shares[0][0] if is_whole else None, search)
         for place, part in shares:
             if not np.may_share_memory(place, values):
                 place[...] = values[part]
@@ -122,7 +130,7 @@ def _inside(part: Sequence[slice], window: Window) -> tuple[slice, ...]:
 def cut(tiles: Sequence[Tile], windows: Sequence[Window], dtype: np.dtype) -> Parcel:
     """Regroup tiles into new ones."""
     pieces = [np.empty(shape_of(window), dtype) for window in windows]
-    paste(tiles, windows, pieces, {})
+    paste(tiles, windows, pieces, {}, search=True)
     return Parcel(pieces)
 
 
@@ -131,41 +139,46 @@ class Bench:
     """Where a task makes its strips, one after another."""
 
     levelled: bool
+    known: Ground | None = None  # from an earlier pass, so that no value need be looked at
     buffers: Buffers = field(default_factory=dict)
-    ground: Ground | None = None
+    last: Ground | None = None
 
     def make(self, recipe: Recipe) -> Strip:
         """The strip, on the buffer "strip" unless it is one chunk that can be used as it is."""
-        buffers, (rows, span) = self.buffers, recipe.window
-        if len(recipe.tiles) == 1 and recipe.tiles[0].window == recipe.window:
-            values = recipe.tiles[0].read(buffers).astype(recipe.dtype, copy=False)
-        else:
-            values = reuse(buffers, "strip", shape_of(recipe.window), recipe.dtype)
-            paste(recipe.tiles, [recipe.window], [values], buffers)
+        (rows, span), values = recipe.window, self._read(recipe)
         # Memory that is not ours may not be changed, but dropping empty columns makes a copy.
-        is_ours = any(np.may_share_memory(values, buffer) for buffer in buffers.values())
-        may_level = self.levelled and (is_ours or np.isnan(values[0]).any())
-        self.ground = ground = find_ground(values, span, self.ground, buffers) if may_level else None
+        is_ours = any(np.may_share_memory(values, buffer) for buffer in self.buffers.values())
+        ground = self.known
+        if ground is None and self.levelled and (is_ours or np.isnan(values[0]).any()):
+            self.last = ground = find_ground(values, span, self.last)
         if ground is None:
             keep, counts = scan(values)
-            columns, level = span.start + keep, None
+            ground = Ground(keep, span.start + keep, None)
         else:
-            keep, columns, level = ground.keep, ground.columns, ground.level
-            counts = np.full(len(values), len(keep), np.int32)
-        if len(keep) < values.shape[1]:
-            kept = reuse(buffers, "strip", (len(values), len(keep)), recipe.dtype)
-            values = compact(values, keep, kept, level)
-        elif level is not None:
-            lower(values, level)
-        return Strip(rows, span, columns, values, counts, recipe.design, recipe.weights, level)
+            counts = np.full(len(values), len(ground.keep), np.int32)
+        if len(ground.keep) < values.shape[1]:
+            kept = reuse(self.buffers, "strip", (len(values), len(ground.keep)), recipe.dtype)
+            values, is_ours = compact(values, ground.keep, kept), True
+        if (level := ground.level if is_ours else None) is not None:
+            with unbuffered():
+                each_row(np.subtract, values, level, values)
+        return Strip(rows, span, ground.columns, values, counts, recipe.design, recipe.weights, level)
+
+    def _read(self, recipe: Recipe) -> np.ndarray:
+        search = self.known is None
+        if len(recipe.tiles) == 1 and recipe.tiles[0].window == recipe.window:
+            return recipe.tiles[0].read(self.buffers, None, search).astype(recipe.dtype, copy=False)
+        values = reuse(self.buffers, "strip", shape_of(recipe.window), recipe.dtype)
+        paste(recipe.tiles, [recipe.window], [values], self.buffers, search)
+        return values
 
 
-def stream(recipes: Sequence[Recipe], levelled: bool) -> Iterator[Strip]:
+def stream(recipes: Sequence[Recipe], levelled: bool, known: Ground | None) -> Iterator[Strip]:
     """The strips one by one, each valid until the next. From a remote store, the next is read meanwhile."""
     if not any(tile.remote for tile in recipes[0].tiles):
-        yield from map(_bench(recipes, levelled).make, recipes)
+        yield from map(_bench(recipes, levelled, known).make, recipes)
         return
-    benches = cycle([_bench(recipes, levelled), _bench(recipes, levelled)])
+    benches = cycle([_bench(recipes, levelled, known), _bench(recipes, levelled, known)])
     with ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(next(benches).make, recipes[0])
         for recipe in recipes[1:]:
@@ -186,8 +199,8 @@ def hold(recipes: Sequence[Recipe], held: Held, levelled: bool) -> Iterator[Stri
         yield strip
 
 
-def _bench(recipes: Sequence[Recipe], levelled: bool) -> Bench:
+def _bench(recipes: Sequence[Recipe], levelled: bool, known: Ground | None) -> Bench:
     """With room for the largest strip, since the one before it would still be in use as the buffer grew."""
-    bench, largest = Bench(levelled), max((shape_of(recipe.window) for recipe in recipes), key=prod)
+    bench, largest = Bench(levelled, known), max((shape_of(recipe.window) for recipe in recipes), key=prod)
     reuse(bench.buffers, "strip", largest, recipes[0].dtype)
     return bench

@@ -17,8 +17,10 @@ from dpca.kernels.buffers import Buffers
 
 
 class Reader(Protocol):
-    def read(self, region: tuple[slice, ...], buffers: Buffers, out: np.ndarray | None) -> np.ndarray:
-        """The region's values, which may lie on `out` or on the buffer "chunk"."""
+    def read(
+        self, region: tuple[slice, ...], buffers: Buffers, out: np.ndarray | None, search: bool
+    ) -> np.ndarray:
+        """The region's values, as `Tile.read` gives them. Of the buffers, they may lie on "chunk"."""
 
 
 # By the name of a Dask array that is nothing but their reads. Its graph is then not needed.
@@ -102,6 +104,6 @@ def _ancestry(graph: dict, key: Any) -> dict:
     return found
 
 
-def _compute(graph: dict, key: Any, *_memory: Any) -> Any:
+def _compute(graph: dict, key: Any, *_how: Any) -> Any:
     node = graph[key]
     return node({needed: _compute(graph, needed) for needed in node.dependencies})

@@ -1,6 +1,7 @@
 """Choosing, starting and ending the cluster that a command runs on."""
 
 import logging
+import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -26,6 +27,7 @@ SMALL_JOB_BYTES = 2 * 10**9  # below this, starting processes takes longer than 
 CLIENT_BYTES = 2 * 10**9  # kept back from local workers, for the client, the scheduler and the results
 # Dask gives up a local worker for good if it is still restarting, or down again, 15 s after it died.
 KEEP_NANNIES = {"distributed.deploy.lost-worker-timeout": "365d"}
+LOG_LEVEL_VARIABLE = "DASK_LOGGING__DISTRIBUTED"
 
 
 @contextmanager
@@ -149,11 +151,13 @@ def _quiet_dask() -> Iterator[None]:
     for logger, level in levels.items():
         logger.setLevel(level)
     try:
-        with dask.config.set({"distributed.nanny.pre-spawn-environ.DASK_LOGGING__DISTRIBUTED": "critical"}):
+        with dask.config.set({f"distributed.nanny.pre-spawn-environ.{LOG_LEVEL_VARIABLE}": "critical"}):
             yield
     except (KeyboardInterrupt, SystemExit):
         before.clear()  # the process is ending, and Dask's threads may still be closing
         raise
     finally:
+        # A nanny leaves this behind, and a later command would take it for the user's own setting.
+        os.environ.pop(LOG_LEVEL_VARIABLE, None)
         for logger, level in before.items():
             logger.setLevel(level)

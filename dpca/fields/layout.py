@@ -118,7 +118,7 @@ class Layout:
             place = self._place(*self._find(cell))
             if cell.kind == "gap":
                 count = f"{cell.count:,} value is" if cell.count == 1 else f"{cell.count:,} values are"
-                message = f"{count} missing (NaN), as in {place}. {advice}{self._range_note()}"
+                message = f"{count} missing (NaN), as in {place}. {advice}{self._what_is_missing()}"
             elif cell.kind == "inf":
                 message = (
                     f"There is an infinite value (inf) in {place}. "
@@ -130,7 +130,7 @@ class Layout:
                 message = f"The value in {place} is too large to square. If it is a fill value, mask it."
             raise (GapError if cell.kind == "gap" else DataError)(message) from None
 
-    def _range_note(self) -> str:
+    def _what_is_missing(self) -> str:
         for array in self.arrays:
             if limits := array.encoding.get("valid_range"):
                 return (

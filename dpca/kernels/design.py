@@ -30,6 +30,11 @@ class Design:
     def size(self) -> int:
         return self.n_groups + self.dense.shape[1]
 
+    @property
+    def rank(self) -> int:
+        """The dimensions that the fit takes out of the samples' space. A base period's cycle takes none."""
+        return self.size - bool(self.n_groups) if self.base is None else self.degree + 1
+
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         groups, base, weights = (v if v is None else v[rows] for v in (self.groups, self.base, self.weights))
         return replace(self, dense=self.dense[rows], groups=groups, base=base, weights=weights)

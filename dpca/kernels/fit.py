@@ -93,7 +93,7 @@ class Regression:
 
 
 def fit_columns(
-    found: Moments | Regression,
+    found: Regression,
     weights: np.ndarray | None,
     treatment: Treatment,
     n_samples: int,
@@ -103,7 +103,6 @@ def fit_columns(
 
     `mass` is the total weight of the samples, if that is not their number.
     """
-    found = found if isinstance(found, Regression) else Regression.of(found, treatment.degree)
     counts, mean, squares, about_mean = found.mass, found.mean, found.squares, found.about_mean
     mass = n_samples if mass is None else mass
 
@@ -136,14 +135,18 @@ def fit_columns(
     totals["observed_features"] = np.array(len(counts))
     kept = slice(None) if kept.all() else kept
     offset = None if treatment.center else mean[kept]
-    columns, shift, deviation = (
+    squares = squares[kept]
+    deviation = np.sqrt(squares / (mass or 1))
+    fit = Fit(
         found.columns[kept],
         found.shift[kept],
-        np.sqrt(squares[kept] / (mass or 1)),
+        found.coefficients[:, kept],
+        offset,
+        scale[kept],
+        squares,
+        deviation,
     )
-    return Fit(
-        columns, shift, found.coefficients[:, kept], offset, scale[kept], squares[kept], deviation
-    ), totals
+    return fit, totals
 
 
 def regress(moments: Moments, degree: int) -> np.ndarray:

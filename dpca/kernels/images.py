@@ -58,6 +58,8 @@ def add_product(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) ->
         weights = strip.design.weights if work.by_rows else (fit.scale * unit) ** 2
         if weights is not None:
             image = np.multiply(image, weights[rows, None], out=work.array("image", image.shape))
+        else:
+            image = work.like("image", image)
         product = _transposed_times(work, slab, removal, image)
         work.add_soon(product.conj(), unit)
     return images
@@ -75,7 +77,7 @@ def add_across(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> 
     """Add SᵀD times the strip's rows of `operand`, which runs over all of M's."""
     part = operand[strip.rows] if work.by_rows else operand[fit.columns] * fit.scale[:, None]
     for rows, slab, removal in _slabs(work, strip, fit):
-        work.add_soon(_transposed_times(work, slab, removal, part[rows]))
+        work.add_soon(_transposed_times(work, slab, removal, work.like("image", part[rows])))
 
 
 def _empty_images(work: Workspace, strip: Strip, fit: Fit, operand: np.ndarray) -> np.ndarray:
@@ -93,7 +95,7 @@ def _slabs(work: Workspace, strip: Strip, fit: Fit) -> Iterator[tuple[slice, np.
         return
     coefficients = work.coefficients(fit)
     if work.by_rows:
-        design = strip.design if len(coefficients) else Design(np.empty((height, 0)))
+        design = strip.design if len(coefficients) else Design.constant(height)
         for rows in even_slices(height, int(np.clip(slab_height(width, False), *STORED_ROWS))):
             yield rows, strip.values[rows], Removal(design[rows], coefficients, step)
     else:
@@ -109,7 +111,8 @@ def _times(
         return out
     if work.by_rows:
         fitted = work.once("fitted", np.matmul, removal.coefficients, operand)
-        out -= removal.design.times(fitted, work.once("stepped", np.matmul, removal.step, operand))
+        stepped = work.once("stepped", np.matmul, removal.step, operand)
+        out -= removal.design.times(fitted, stepped) if len(fitted) else stepped
     else:
         sums = work.once("sums", Design.sums, removal.design, operand)
         out -= _with_step(removal).T @ sums
@@ -119,12 +122,12 @@ def _times(
 def _transposed_times(
     work: Workspace, slab: np.ndarray, removal: Removal | None, image: np.ndarray
 ) -> np.ndarray:
-    image = work.like("image", image)
     shape = slab.shape[1], image.shape[1]
     product = times(slab.T, image, view(work.array("product", shape), shape, order_of(slab.T)), work.buffers)
     if removal is not None and work.by_rows:
-        work.owe(removal.coefficients, removal.design.sums(image))
-        work.owe(removal.step, Design.constant(len(image)).sums(image))
+        sums = removal.design.sums(image)
+        work.owe(removal.coefficients, sums[: len(removal.coefficients)])
+        work.owe(removal.step, sums[removal.design.n_groups, None])
     elif removal is not None:
         product -= removal.design.times(_with_step(removal) @ image)
     return product

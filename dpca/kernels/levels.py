@@ -10,7 +10,7 @@ import numpy as np
 
 from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.fit import Fit
-from dpca.kernels.patches import each_column, each_row, unbuffered
+from dpca.kernels.patches import column_extremes, each_row
 from dpca.kernels.strip import Strip
 from dpca.kernels.workspace import Workspace
 
@@ -20,33 +20,39 @@ EXCESS, COLUMN_EXCESS = 8, 256
 
 
 @dataclass(frozen=True)
-class Ground:
-    """Which of a span's columns hold values, and their level. It suits any rows within its bounds."""
+class Bounds:
+    """Between which the columns of a span can lose their level exactly."""
 
     span: slice
     present: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+
+    def hold(self, span: slice, low: np.ndarray, high: np.ndarray) -> bool:
+        return span == self.span and all(
+            np.array_equal(inside, self.present) for inside in (low >= self.lower, high <= self.upper)
+        )
+
+
+@dataclass(frozen=True)
+class Ground:
+    """The `columns` that have a value in every row, their places `keep` in a strip, and their level."""
+
     keep: np.ndarray
     columns: np.ndarray
     level: np.ndarray | None
-
-    def suits(self, low: np.ndarray, high: np.ndarray) -> bool:
-        return all(np.array_equal(inside, self.present) for inside in (low >= self.lower, high <= self.upper))
+    bounds: Bounds | None = None
 
 
-@unbuffered()
 @np.errstate(invalid="ignore", over="ignore")
-def find_ground(values: np.ndarray, span: slice, last: Ground | None, buffers: Buffers) -> Ground | None:
+def find_ground(values: np.ndarray, span: slice, last: Ground | None) -> Ground | None:
     """`last` if it will do, since a task then has less to work out. None for values with gaps."""
     if values.dtype.kind != "f" or values.size < LEAST_CELLS:
         return None
     if not np.array_equal(np.isnan(values[0]), np.isnan(values[-1])):
         return None
-    low, high = reuse(buffers, "extremes", (2, values.shape[1]), values.dtype)
-    each_column(np.fmin, values, low)  # NaN for an empty column
-    each_column(np.maximum, values, high)  # and for one with a gap
-    if last is not None and last.span == span and last.suits(low, high):
+    low, high = column_extremes(values)
+    if last and last.bounds and last.bounds.hold(span, low, high):
         return last
     present = ~np.isnan(low)
     if np.isnan(high[present]).any():
@@ -55,12 +61,15 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None, buffers: B
     level, keep = np.where(is_far, values[0], 0), np.flatnonzero(present)
     ends = level / 2, np.nan_to_num(level * 2)
     lower, upper = np.where(is_far, np.minimum(*ends), -np.inf), np.where(is_far, np.maximum(*ends), np.inf)
-    return Ground(span, present, lower, upper, keep, span.start + keep, level[keep] if is_far.any() else None)
+    bounds = Bounds(span, present, lower, upper)
+    return Ground(keep, span.start + keep, level[keep] if is_far.any() else None, bounds)
 
 
-@unbuffered()
-def lower(values: np.ndarray, level: np.ndarray) -> None:
-    each_row(np.subtract, values, level, values)
+def fitted_ground(fit: Fit, dtype: np.dtype) -> Ground:
+    """For any rows, if the fit's columns have no gap. Its level comes off to the rounding of `dtype`."""
+    is_far = 2 * abs(fit.shift) > EXCESS * fit.deviation
+    level = np.where(is_far, fit.shift, 0).astype(dtype) if is_far.any() else None
+    return Ground(fit.columns, fit.columns, level)
 
 
 def near_step(work: Workspace, strip: Strip, fit: Fit) -> np.ndarray | None:

@@ -75,11 +75,18 @@ def each_row(operation: np.ufunc, values: np.ndarray, vector: np.ndarray, out: n
     return out
 
 
-def each_column(operation: np.ufunc, values: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """`operation.reduce` down the columns, with short rows taken several at a time."""
+@unbuffered()
+def column_extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's least value, which is NaN if it is empty, and its greatest, which is if it has a gap."""
     fold = LONG_ROW // values.shape[1]
-    if fold < 2 or len(values) < 4 * fold or not values.flags.c_contiguous:
-        return operation.reduce(values, out=out)
-    whole = len(values) // fold * fold
-    folded = operation.reduce(values[:whole].reshape(-1, fold * values.shape[1]))
-    return operation.reduce(np.vstack([folded.reshape(fold, -1), values[whole:]]), out=out)
+    if fold > 1 and len(values) >= 4 * fold and values.flags.c_contiguous:
+        whole = len(values) // fold * fold
+        folded = column_extremes(values[:whole].reshape(-1, fold * values.shape[1]))
+        lows, highs = (np.vstack([ends.reshape(fold, -1), values[whole:]]) for ends in folded)
+        return np.fmin.reduce(lows), np.maximum.reduce(highs)
+    low, high = values[0].copy(), values[0].copy()
+    for rows, across in patches(values.shape, order_of(values)):
+        for columns in across:
+            np.fmin(low[columns], np.fmin.reduce(values[rows, columns]), out=low[columns])
+            np.maximum(high[columns], np.maximum.reduce(values[rows, columns]), out=high[columns])
+    return low, high

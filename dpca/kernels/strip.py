@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from dpca.kernels.design import Design
-from dpca.kernels.patches import PATCH_CELLS, each_row, even_slices, runs, spread, unbuffered, view
+from dpca.kernels.patches import PATCH_CELLS, even_slices, runs, spread, view
 
-RUN_CELLS = 1 << 15  # in a run of columns; to copy shorter ones, threads would queue for the interpreter
+RUN_CELLS = 1 << 12  # in a run of columns; to copy shorter ones, threads would queue for the interpreter
 
 
 class BadCell(Exception):
@@ -52,7 +52,7 @@ class Strip:
 
     def with_columns(self, columns: np.ndarray) -> Self:
         """The strip over other columns; those that it lacks are NaN."""
-        if np.array_equal(columns, self.columns):
+        if columns is self.columns or np.array_equal(columns, self.columns):
             return self
         values = np.full((len(self.values), len(columns)), np.nan, self.values.dtype)
         _, source, target = np.intersect1d(self.columns, columns, assume_unique=True, return_indices=True)
@@ -81,24 +81,18 @@ def scan(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(~empty), counts
 
 
-@unbuffered()
-def compact(values: np.ndarray, keep: np.ndarray, kept: np.ndarray, level: np.ndarray | None) -> np.ndarray:
-    """The columns `keep`, less any `level`, moved to `kept`, which may start where `values` does."""
+def compact(values: np.ndarray, keep: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The columns `keep`, moved to `kept`, which may start where `values` does."""
     is_apart = not np.may_share_memory(values, kept)
     if is_apart and np.count_nonzero(np.diff(keep) > 1) * RUN_CELLS < kept.size:
-        for run, place in runs(keep):
-            kept[:, place] = values[:, run]
-    elif is_apart and values.flags.c_contiguous:
-        values.take(keep, axis=1, out=kept, mode="clip")
-    else:
-        bands = _bands(values)
-        scratch = np.empty((bands[-1].stop - bands[-1].start) * len(keep), values.dtype)
-        level = np.zeros(len(keep), values.dtype) if level is None else level
-        for rows in bands:
-            taken = values[rows].take(keep, axis=1, out=view(scratch, kept[rows].shape), mode="clip")
-            each_row(np.subtract, taken, level, kept[rows])
-        return kept
-    return kept if level is None else each_row(np.subtract, kept, level, kept)
+        return np.concatenate([values[:, run] for run, _ in runs(keep)], axis=1, out=kept)
+    keep = np.require(keep, requirements="AW")  # or else `take` copies it each time
+    bands = _bands(values)
+    scratch = np.empty((bands[-1].stop - bands[-1].start) * len(keep), values.dtype)
+    for rows in bands:
+        out = kept[rows] if is_apart else view(scratch, kept[rows].shape)
+        kept[rows] = values[rows].take(keep, axis=1, out=out, mode="clip")
+    return kept
 
 
 def _bands(values: np.ndarray) -> list[slice]:

@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_info
 
 from dpca.kernels.buffers import Buffers, reuse
-from dpca.kernels.patches import PATCH_CELLS, even_slices, order_of
+from dpca.kernels.patches import PATCH_CELLS, each_row, even_slices, order_of, patches, unbuffered, view
 
 SMALL_PRODUCT = 1_000_000  # multiplications
 MOST_COLUMNS, DEPTH, HEIGHT, RUN = 64, 512, 256, 64
@@ -51,6 +51,21 @@ def times(large: np.ndarray, thin: np.ndarray, out: np.ndarray, buffers: Buffers
         out[:rows] += large[:rows, inner:] @ thin[inner:]
     np.matmul(large[rows:], thin, out=out[rows:])
     return out
+
+
+@unbuffered()
+@np.errstate(invalid="ignore")  # inf is for the caller to find
+def centred_times(large: np.ndarray, mean: np.ndarray, thin: np.ndarray) -> np.ndarray:
+    """`(large - mean) @ thin`, a patch at a time, so that `large` is never copied."""
+    dtype, order = np.result_type(large, thin), order_of(large)
+    product, thin = np.zeros((len(large), thin.shape[1]), dtype), np.ascontiguousarray(thin, dtype)
+    buffer = np.empty(min(large.size, PATCH_CELLS), dtype)
+    for rows, across in patches(large.shape, order):
+        for columns in across:
+            patch = large[rows, columns]
+            centred = each_row(np.subtract, patch, mean[columns], view(buffer, patch.shape, order))
+            product[rows] += times(centred, thin[columns], np.empty_like(product[rows]))
+    return product
 
 
 def _across(flat: np.ndarray, large: np.ndarray, out: np.ndarray, in_blocks: bool) -> np.ndarray:

@@ -3,6 +3,7 @@
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,11 +12,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 
+from dpca.blocked import lazy
 from dpca.blocked.blas import blas_threads
 from dpca.blocked.resources import local_threads
 from dpca.errors import DataError, DpcaWarning, GapError, NoVarianceError, OptionError
-from dpca.kernels.patches import PATCH_CELLS, each_row, order_of, patches, view
+from dpca.kernels.patches import PATCH_CELLS
 from dpca.kernels.strip import BadCell
+from dpca.kernels.thin import centred_times
 from dpca.methods.eof import eof
 from dpca.methods.likelihood import Normal
 from dpca.methods.results.info import Info
@@ -107,14 +110,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         X, vectors = self._checked(X, reset=False), self.components_.T / self._scale
         if dask.is_dask_collection(X):
-            return (X - self.mean_) @ vectors
+            return lazy.centred_times(X, self.mean_, vectors)
         cancelled = np.finfo(X.dtype).eps * (abs(self.components_) @ abs(self.mean_))
         with np.errstate(invalid="ignore"):
             if (cancelled <= self.tol * np.sqrt(self.explained_variance_)).all():
                 scores = X @ vectors
                 scores -= (self._mean @ vectors).astype(scores.dtype)
             else:
-                scores = _centred_product(X, self.mean_, vectors)
+                scores = _in_threads(X, self.mean_, vectors)
         if not np.isfinite(scores).all():
             _require_finite(X)
         return scores
@@ -302,28 +305,16 @@ def _require_finite(values: np.ndarray) -> None:
         raise DataError(_HAS_NAN if np.isnan(values).any() else _HAS_INF)
 
 
-def _centred_product(X: np.ndarray, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """(X − mean)·vectors, a patch at a time, so that X is never copied."""
-    dtype, order = np.result_type(X, vectors), order_of(X)
-    scores, vectors = np.zeros((len(X), vectors.shape[1]), dtype), np.ascontiguousarray(vectors, dtype)
-    bands = list(patches(X.shape, order))
-    threads = min(local_threads(), len(bands))
-
-    @np.errstate(invalid="ignore")
-    def fill(thread: int) -> None:
-        buffer = np.empty(PATCH_CELLS, dtype)
-        for rows, across in bands[thread::threads]:
-            for columns in across:
-                patch = X[rows, columns]
-                centred = each_row(np.subtract, patch, mean[columns], view(buffer, patch.shape, order))
-                scores[rows] += centred @ vectors[columns]
-
-    if threads == 1:
-        fill(0)
-    else:
-        with blas_threads(1), ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, range(threads)))
-    return scores
+def _in_threads(X: np.ndarray, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """`centred_times`, with a share of the rows for each thread."""
+    threads, product = (
+        min(local_threads(), X.size // PATCH_CELLS),
+        partial(centred_times, mean=mean, thin=vectors),
+    )
+    if threads < 2:
+        return product(X)
+    with blas_threads(1), ThreadPoolExecutor(threads) as pool:
+        return np.concatenate(list(pool.map(product, np.array_split(X, threads))))
 
 
 def _with_known_rows(X: Any) -> Any:

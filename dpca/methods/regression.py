@@ -132,7 +132,7 @@ def compare(model: Model, field: Any, options: dict[str, Any]) -> Comparison:
         score_persistence=within_memory(autocorrelation(series, previous), model.scores),
         deviation=norm / np.sqrt(n - 1),
         n_samples=n,
-        n_fitted=design.size - bool(design.n_groups),
+        n_fitted=job.calendar.rank,
     )
 
 

@@ -23,7 +23,7 @@ from dpca.fields.fingerprint import digest, fingerprint
 from dpca.fields.layout import Layout, design_for, sample_times
 from dpca.fields.writing import sources_of
 from dpca.kernels.design import Design
-from dpca.kernels.fit import Fit, Treatment, fit_columns
+from dpca.kernels.fit import Fit, Regression, Treatment, fit_columns
 from dpca.kernels.moments import Moments
 from dpca.kernels.patches import spread
 from dpca.kernels.sweeps import column_facts
@@ -67,8 +67,7 @@ def update(modes: Modes, data: Any, n_modes: int | None = None, **options: Any) 
     fit = _refit(model, layout, past, joint_moments(past, design[present], new), n)
     facts = {name: _over_columns(v, layout, fit) for name, v in column_facts(fit, design.n_groups).items()}
     basis, rows = past.compressed(design[: old.size][had], fit)
-    removed = design.size - bool(design.n_groups) if design.base is None else design.degree + 1
-    most = min(n - given.center * removed, len(fit.columns), len(rows) + n - len(basis))
+    most = min(n - given.center * design.rank, len(fit.columns), len(rows) + n - len(basis))
     count = min(given.count or modes.n_modes, most)
     # One mode more tells how large those are that get dropped.
     solving = replace(given, n_modes=min(count + 1, most))
@@ -178,7 +177,7 @@ def _refit(model: Model, layout: Layout, past: Past, moments: Moments, n: int) -
     forgotten = was_constant & bool(standardize)  # a scale of 0 hides the weight
     weights = np.where(forgotten, 1, past.scale * deviation if standardize is True else past.scale)
 
-    fit, totals = fit_columns(moments, weights, treatment, n)
+    fit, totals = fit_columns(Regression.of(moments, treatment.degree), weights, treatment, n)
     if standardize == "variable":
         varies = totals["squares"] > totals["rounding"]
         gains = np.sqrt(np.divide(n - 1, totals["squares"], out=0 * treatment.gains, where=varies))

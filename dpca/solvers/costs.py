@@ -95,7 +95,7 @@ def lane_bytes(job: Job, method: Method, strip: int, strips_per_task: int) -> in
     """The most that one running task holds."""
     width = job.sides(method)[1]
     item, wide = job.dtype.itemsize, double(job.dtype).itemsize
-    strips = strip * width * item * (3 if method.regroup else 1 + job.remote)
+    strips = strip * width * item * (2 if method.regroup else 1 + job.remote)
     decoding = int(2.2 * job.tile[0] * job.tile[1] * item) * job.decoded
     decoding += 2 * min(PATCH_CELLS, strip * width) * wide
     height = min(strip, slab_height(width, method.direct, method.by_rows))
@@ -104,7 +104,7 @@ def lane_bytes(job: Job, method: Method, strip: int, strips_per_task: int) -> in
     total = sum_bytes(job, method)
     working = np.dtype(method.dtype).itemsize
     if method.regroup:  # a band is decoded before any of its strips is made
-        decoding = max(0, decoding - strips * 2 // 3 - height * width * working)
+        decoding = max(0, decoding - strips - height * width * working)
     if method.direct:  # enough for TSQR, which any direct solve may come to
         return strips + decoding + 2 * height * width * wide + 5 * total + moments + blocks
     operands = 4 * width * method.block * working

@@ -15,6 +15,7 @@ from dpca.blocked.passes import Passes, Result
 from dpca.errors import ConvergenceError
 from dpca.kernels.fit import Fit, Treatment
 from dpca.kernels.images import add_product
+from dpca.kernels.levels import Ground
 from dpca.kernels.products import add_gram, add_triangle
 from dpca.kernels.sweeps import Triangle, sweep_columns, sweep_rows
 from dpca.kernels.workspace import double
@@ -55,6 +56,7 @@ class Covariance:
     treatment: Treatment
     fit: Fit | None  # for strips of rows; strips of columns fit themselves
     max_passes: int | None = None
+    ground: Ground | None = None  # for strips of rows, if the fitted columns have no gap
     facts: dict[str, Any] = field(default_factory=dict, init=False)  # of strips of columns; they come once
 
     @property
@@ -118,6 +120,9 @@ class Covariance:
         else:
             kernel = partial(sweep_rows, fit=self.fit)
         bind = partial(partial, kernel, dtype=dtype, wrap=wrap, emit=emit)
+        ground = self.ground
+        if ground and dtype != self.passes.tiles.matrix.dtype:
+            ground = replace(ground, level=None)  # which would be rounded as the values are
         result = self.passes.run(
             f"{name}{' with images' * emit} in {dtype}",
             lambda given: bind(step=step(given)),
@@ -125,6 +130,7 @@ class Covariance:
             gather,
             part,
             levelled=True,
+            ground=ground,
         )
         if emit and gather and self.fit is None:
             self.facts.update({name: part for name, part in result.blocks.items() if name != "images"})

@@ -10,6 +10,7 @@ from dpca.blocked.blas import blas_threads
 from dpca.errors import ConvergenceError
 from dpca.kernels.workspace import double
 from dpca.solvers.costs import Method
+from dpca.solvers.iteration import orthonormal
 from dpca.solvers.planner import checked_block
 from dpca.solvers.ritz import Basis, Goal, Ritz, adjoint, rayleigh_ritz
 from dpca.solvers.survey import Survey
@@ -76,14 +77,8 @@ def _eigenpairs(
             matrix, subset_by_index=(size - count, size - 1), check_finite=False
         )
         if is_single:
-            values, vectors = values * np.float64(unit), _orthonormal(vectors.astype(factor.dtype))
+            values = values * np.float64(unit)
+            vectors = orthonormal(vectors.astype(factor.dtype), (), count, np.random.default_rng(0))
     if count >= size or checked_block(goal.wanted(values[::-1])) > count:
         values, vectors = np.linalg.eigh(factor)
     return values[::-1], vectors[:, ::-1]
-
-
-def _orthonormal(nearly: np.ndarray) -> np.ndarray:
-    """Newton's iteration for the polar factor. Each step squares the error."""
-    for _ in range(2):
-        nearly = 1.5 * nearly - 0.5 * nearly @ (adjoint(nearly) @ nearly)
-    return nearly

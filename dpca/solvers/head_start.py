@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from dpca.blocked.tiling import middle
-from dpca.kernels.fit import fit_columns
+from dpca.kernels.fit import Regression, fit_columns
 from dpca.kernels.products import principal_directions
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.solvers.costs import SAMPLED_SHARE, Method
@@ -39,7 +39,8 @@ def _of_rows(
     if len(moments.columns):
         n_samples = int(np.count_nonzero(result.blocks["counts"]))
         weights = None if weights is None else weights[moments.columns]
-        fit, _ = fit_columns(moments, weights, covariance.treatment, n_samples)
+        regression = Regression.of(moments, covariance.treatment.degree)
+        fit, _ = fit_columns(regression, weights, covariance.treatment, n_samples)
         product[fit.columns] = prepared_product(result.total["sketch"], moments, fit, probe)
         scale[fit.columns] = fit.scale
     return product, scale

@@ -33,24 +33,22 @@ LAYOUTS = [(True, False), (False, False), (False, True)]  # by rows, regrouped
 
 def choose(job: Job, resources: Resources, options: Options) -> Method:
     """The fastest method that fits."""
-    ranked: list[tuple[float, int, Method]] = []
+    times: dict[Method, float] = {}
     for method in _candidates(job, options):
-        if not method.direct and ranked and min(ranked)[0] < 0:
-            break
+        if not method.direct and any(way.direct and time < QUICK_SECONDS for way, time in times.items()):
+            break  # as good as free, and exact to rounding
         if (tiling := tile(job, method, resources)) is not None and basis_blocks(job, method, resources):
             held = held_share(job, method, tiling)
             # An iteration is charged for a rather flat spectrum, as a direct solver is safe.
             passes = costs.pass_range(job, method)[0] * (1 if method.direct else FLATNESS)
             time = costs.seconds(job, method, tiling, held, resources, passes)
-            if method.direct:
-                time -= QUICK_SECONDS * (time < QUICK_SECONDS)  # as good as free, and exact to rounding
-            else:
+            if not method.direct:
                 time *= (3 if options.fraction else 1) * _width_penalty(job, method, held)
                 method = replace(method, sampled=_is_worth_sampling(job, method, tiling, held, options))
-            ranked.append((time, len(ranked), method))
-    if not ranked:
+            times[method] = time
+    if not times:
         raise refusal(job, list(_candidates(job, options)), resources)
-    return min(ranked)[-1]
+    return min(times, key=times.__getitem__)
 
 
 def fallback(job: Job, method: Method, resources: Resources, options: Options) -> tuple[Method, float]:

@@ -174,9 +174,7 @@ def job_for(matrix: Matrix, options: Options) -> Job:
 def _most_modes(matrix: Matrix, n_samples: int, n_features: int, options: Options) -> int:
     design = matrix.design
     assert design is not None
-    fitted = options.center * (
-        design.size - bool(design.n_groups) if design.base is None else design.degree + 1
-    )
+    fitted = options.center * design.rank
     most = min(n_samples - fitted, n_features)
     sizes = f"{n_samples:,} samples, less {fitted} for what is removed, and {n_features:,} features"
     if most < 1:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from dpca.blocked.blas import thin_algebra
 from dpca.blocked.matrix import Matrix
 from dpca.blocked.resources import Resources
 from dpca.errors import NoVarianceError
@@ -58,16 +59,11 @@ def _find(prepared: Prepared, goal: Goal) -> tuple[Ritz, str, np.dtype]:
         return factor_and_check(found, method, goal, gather, prepared.make_room)
     gram, worth = planner.fallback(job, method, resources, prepared.options)
     try:
-        ritz, solver, dtype = iterate(
-            found.covariance,
-            found.start,
-            method,
-            goal,
-            gather,
-            prepared.options.seed,
-            prepared.make_room,
-            worth,
-        )
+        with thin_algebra(found.covariance.size * method.block):
+            seed, make_room = prepared.options.seed, prepared.make_room
+            ritz, solver, dtype = iterate(
+                found.covariance, found.start, method, goal, gather, seed, make_room, worth
+            )
     except TooSlow as slow:
         (error,) = slow.args  # outside this clause, the basis is freed
     else:

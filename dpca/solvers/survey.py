@@ -10,7 +10,8 @@ from dpca.blocked.graphs import Kernel
 from dpca.blocked.matrix import float_type
 from dpca.blocked.passes import Passes
 from dpca.errors import DataError, NoVarianceError
-from dpca.kernels.fit import Treatment, divisor, fit_columns
+from dpca.kernels.fit import Regression, Treatment, divisor, fit_columns
+from dpca.kernels.levels import fitted_ground
 from dpca.kernels.strip import BadCell
 from dpca.kernels.survey import Probe, prepared_product, survey_rows
 from dpca.options import Options
@@ -88,7 +89,8 @@ def _look_at_rows(covariance: Covariance, method: Method, options: Options) -> S
     n_samples = _require_samples(counts)
     weights = None if matrix.weights is None else matrix.weights[moments.columns]
 
-    fit, totals = fit_columns(moments, weights, covariance.treatment, n_samples, _mass(covariance, counts))
+    regression = Regression.of(moments, covariance.treatment.degree)
+    fit, totals = fit_columns(regression, weights, covariance.treatment, n_samples, _mass(covariance, counts))
     found = Survey(covariance, counts, totals, None)
     _check(
         found,
@@ -104,7 +106,9 @@ def _look_at_rows(covariance: Covariance, method: Method, options: Options) -> S
         with np.errstate(over="ignore", invalid="ignore"):
             start = prepared_product(result.total["sketch"], moments, fit, probe)
         start = start if np.isfinite(start).all() else None
-    return Survey(replace(covariance.knowing(gains=gains), fit=fit), counts, totals, start)
+    is_whole = counts.all() and (options.missing == "drop" or not found.n_gaps)
+    ground = fitted_ground(fit, matrix.dtype) if is_whole and covariance.passes.view is None else None
+    return Survey(replace(covariance.knowing(gains=gains), fit=fit, ground=ground), counts, totals, start)
 
 
 def _look_at_columns(covariance: Covariance, method: Method, options: Options) -> Survey:

@@ -34,9 +34,11 @@ class _Reader:
     files: ChunkFiles | None
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
-        return self.read(key, {}, None)
+        return self.read(key, {}, None, search=True)
 
-    def read(self, region: tuple[Any, ...], buffers: Buffers, out: np.ndarray | None) -> np.ndarray:
+    def read(
+        self, region: tuple[Any, ...], buffers: Buffers, out: np.ndarray | None, search: bool
+    ) -> np.ndarray:
         values = None if self.files is None else self.files.read(region, buffers, out)
         if values is None:
             for name in ("file", "chunk"):  # the library brings memory of its own
@@ -44,7 +46,7 @@ class _Reader:
             parts = (f"{k.start or 0}:{k.stop or ''}" if isinstance(k, slice) else str(k) for k in region)
             with reading(f"[{', '.join(parts)}] of {self.place}"):
                 values = np.asarray(self.stored[region], self.dtype)
-        return masked(values, self.place, self.valid)
+        return masked(values, self.place, self.valid) if search else values
 
 
 def lazy_array(
