@@ -13,7 +13,7 @@ import fsspec
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client
+from distributed import Client, Event
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import field
@@ -185,6 +185,24 @@ def test_a_failed_write_waits_for_the_chunks_in_hand(tmp_path, name):
     with dask.config.set(num_workers=2), pytest.raises(dpca.DataError, match="No space"):
         write_dataset(data, tmp_path / name)
     assert finished
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_failed_write_on_workers_leaves_nothing(tmp_path):
+    def block(values):
+        if values[0]:
+            Event("started").wait(30)
+            raise OSError("No space left on device")
+        Event("started").set()
+        time.sleep(1)
+        Event("finished").set()
+        return values
+
+    data = xr.Dataset({"x": ("time", da.arange(2, chunks=1).map_blocks(block, meta=np.array((), int)))})
+    with Client(n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"):
+        with pytest.raises(dpca.DataError, match="No space"):
+            write_dataset(data, tmp_path / "out.zarr")
+        assert Event("finished").is_set()
     assert not list(tmp_path.iterdir())
 
 

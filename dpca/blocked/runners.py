@@ -1,7 +1,9 @@
 """Where graphs run: on the current Dask client, or else on local threads."""
 
+import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -17,6 +19,8 @@ from dask.task_spec import DataNode
 
 from dpca.blocked.graphs import Graph
 from dpca.blocked.resources import wait_for_workers
+
+SETTLE_SECONDS = 0.1  # ample for word of a cancellation to reach the workers
 
 
 @dataclass(frozen=True)
@@ -110,6 +114,26 @@ class Cluster:
         """At once, since a traceback that a notebook keeps would hold on to them."""
         for future in handles:
             future.release()
+
+
+def compute_or_settle(client: distributed.Client, collection: Any) -> None:
+    """Compute for the side effects. A failure is raised once the tasks that it cut off have ended."""
+    future = client.compute(collection)
+    try:
+        future.result()
+    except Exception:
+        with suppress(OSError):  # of a cluster that is gone
+            future.cancel()
+            time.sleep(SETTLE_SECONDS)
+            while any(client.run(_runs_cancelled_task).values()):
+                time.sleep(SETTLE_SECONDS)
+        raise
+    finally:
+        future.release()
+
+
+def _runs_cancelled_task(dask_worker: distributed.Worker) -> bool:
+    return any(task.state == "cancelled" for task in dask_worker.state.executing)
 
 
 def join_blocks(blocks: Sequence[Any], lengths: Sequence[int]) -> dict[str, Any]:

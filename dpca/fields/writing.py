@@ -19,6 +19,7 @@ from zarr.codecs import ZstdCodec
 from zarr.storage import FsspecStore, LocalStore
 
 from dpca.blocked.resources import current_client, local_threads
+from dpca.blocked.runners import compute_or_settle
 from dpca.errors import DataError, DpcaError, OptionError, redact
 from dpca.fields.reading.locations import ZARR_MARKERS, Location, scrubbed
 from dpca.fields.reading.stores import store_at
@@ -159,8 +160,11 @@ def _write_netcdf(dataset: xr.Dataset, path: Path) -> None:
 
 def _write_chunks(chunks: Any) -> None:
     """If one fails, wait for the others. They would write to a file that is being closed or removed."""
-    with ThreadPoolExecutor(local_threads()) as pool:
-        chunks.compute(pool=pool)
+    if (client := current_client()) is None:
+        with ThreadPoolExecutor(local_threads()) as pool:
+            chunks.compute(pool=pool)
+    else:
+        compute_or_settle(client, chunks)
 
 
 def _write_zarr(dataset: xr.Dataset, place: Location) -> None:
