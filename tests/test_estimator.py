@@ -201,3 +201,9 @@ def test_transform_in_many_patches_keeps_its_digits_beside_a_large_mean(shape, o
     X[-1, -1] = np.nan
     with pytest.raises(dpca.DataError, match="NaN"):
         model.transform(X)
+
+
+def test_a_long_past_costs_a_batch_no_pass():
+    values = (np.random.default_rng(0).standard_normal((200_000, 30)) / np.arange(1, 31) ** 0.5).astype("f4")
+    pca = dpca.PCA(5).fit(values[:100_000]).partial_fit(da.from_array(values[100_000:], (5000, -1)))
+    assert (pca.info_.passes, pca.info_.precision) == (2, "float32")

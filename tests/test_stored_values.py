@@ -112,3 +112,13 @@ def test_other_kernels_see_held_strips_as_they_were_read(layout):
         with patch("dpca.blocked.reading.find_ground", return_value=None):
             plain = dpca.robust_pca(data, 3).eigenvalues
     np.testing.assert_allclose(levelled, plain, rtol=1e-5)
+
+
+@pytest.mark.parametrize("mean", [0, 288])
+def test_a_wild_first_sample_costs_no_pass(mean):
+    values = with_spectrum(100_000, 30, 300 / np.arange(1, 31) ** 0.5)
+    values[0] *= 200
+    values = (values + mean).astype("f4")
+    modes = dpca.eof(values, 5, solver="gram")
+    assert (modes.info.passes, modes.info.precision) == (2, "float32")
+    assert_right(modes, exact(values))

@@ -11,10 +11,10 @@ from dpca.kernels import thin
 from dpca.kernels.patches import patches
 
 
-def over_anomalies(
-    top: np.ndarray, values: np.ndarray | da.Array, regressors: np.ndarray, fit: np.ndarray, dtype: np.dtype
+def under_anomalies(
+    rows: np.ndarray, values: np.ndarray | da.Array, regressors: np.ndarray, fit: np.ndarray, dtype: np.dtype
 ) -> da.Array:
-    """The rows of `top`, and below them values − regressors · fit, in the values' chunks."""
+    """Values − regressors · fit, in the values' chunks, and below them these rows."""
     lazy = da.asarray(values)
     chunks = (-1, *lazy.chunks[1:])
     by_rows = da.from_array(regressors.astype(fit.dtype), (lazy.chunks[0], -1), name=False)
@@ -28,7 +28,7 @@ def over_anomalies(
         concatenate=True,
         meta=np.empty((0,) * lazy.ndim, dtype),
     )
-    return da.concatenate([da.from_array(top.astype(dtype), chunks), anomalies])
+    return da.concatenate([anomalies, da.from_array(rows.astype(dtype), chunks)])
 
 
 def _less_fit(values: np.ndarray, regressors: np.ndarray, fit: np.ndarray, dtype: np.dtype) -> np.ndarray:

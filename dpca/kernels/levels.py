@@ -67,7 +67,8 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None) -> Ground 
 
 def fitted_ground(fit: Fit, dtype: np.dtype) -> Ground:
     """For any rows, if the fit's columns have no gap. Its level comes off to the rounding of `dtype`."""
-    is_far = 2 * abs(fit.shift) > EXCESS * fit.deviation
+    assert fit.deviation is not None
+    is_far = abs(fit.shift) > EXCESS / 2 * fit.deviation + 2 * _largest(fit.coefficients)
     level = np.where(is_far, fit.shift, 0).astype(dtype) if is_far.any() else None
     return Ground(fit.columns, fit.columns, level)
 
@@ -84,9 +85,13 @@ def _near_step(fit: Fit, level: np.ndarray | None, dtype: np.dtype) -> np.ndarra
     if fit.deviation is None or dtype.kind != "f":
         return None
     step = fit.shift - (0 if level is None else level) - (0 if fit.offset is None else fit.offset)
-    size = abs(step) + np.maximum(fit.coefficients.max(0, initial=0), -fit.coefficients.min(0, initial=0))
+    size = abs(step) + _largest(fit.coefficients)
     is_near = np.linalg.norm(size * fit.scale) <= EXCESS * np.linalg.norm(fit.deviation * fit.scale)
     return step.astype(dtype) if is_near and (size <= COLUMN_EXCESS * fit.deviation).all() else None
+
+
+def _largest(coefficients: np.ndarray) -> np.ndarray:
+    return np.maximum(coefficients.max(0, initial=0), -coefficients.min(0, initial=0))
 
 
 def restored(strips: Iterable[Strip]) -> Iterator[Strip]:

@@ -17,6 +17,8 @@ from dpca.kernels.products import add_gram
 from dpca.kernels.strip import Strip
 from dpca.kernels.workspace import Workspace, double
 
+WILD_SHARE = 0.96  # of the mean square about a value that lies five deviations from the mean
+
 
 @dataclass(frozen=True)
 class Probe:
@@ -82,14 +84,10 @@ def _survey_run(strips: Iterable[Strip], dtype: np.dtype, probe: Probe | None, c
         if probe is None:
             continue
         if rough is None:
-            factors = safe_factor(moments.squares if probe.width is None else moments.squares.max(initial=0))
-            deviation = np.sqrt(moments.squares / (mass or 1))
-            rough = Fit(
-                moments.columns, moments.shift, moments.sums[0, :0], None, factors, moments.squares, deviation
-            )
+            rough = _rough_fit(moments, mass, strip.values.dtype, one_scale=probe.width is not None)
             if (vectors := probe.vectors()) is not None:
                 vectors = vectors[moments.columns]
-                operand = (vectors * float(factors)).astype(dtype, copy=False)
+                operand = (vectors * float(rough.scale)).astype(dtype, copy=False)
         with np.errstate(over="ignore", invalid="ignore"):  # a spoilt sketch only costs a pass
             if operand is None:
                 add_gram(work, strip, rough)
@@ -103,25 +101,37 @@ def _survey_run(strips: Iterable[Strip], dtype: np.dtype, probe: Probe | None, c
     work.buffers.clear()
     return {
         "moments": moments,
-        "sketch": _centred(work.total, moments, mass, rough.scale, vectors, probe.size),
+        "sketch": _centred(work.total, moments, mass, rough, vectors, probe.size),
     }
+
+
+def _rough_fit(moments: Moments, mass: float, dtype: np.dtype, one_scale: bool) -> Fit:
+    """About each column's first value, which is often its level. A wild one gives way to the mean so far."""
+    step = moments.sums[0, moments.constant] / (mass or 1)
+    square = moments.squares / (mass or 1)
+    is_wild = abs(step) ** 2 > WILD_SHARE * square
+    shift = np.where(is_wild, (moments.shift + step).astype(dtype), moments.shift)
+    deviation = np.sqrt(np.maximum(square - is_wild * abs(step) ** 2, 0))
+    factors = safe_factor(moments.squares.max(initial=0) if one_scale else moments.squares)
+    return Fit(moments.columns, shift, moments.sums[0, :0], None, factors, moments.squares, deviation)
 
 
 def _centred(
     product: np.ndarray,
     moments: Moments,
     count: float,
-    factors: np.ndarray,
+    rough: Fit,
     vectors: np.ndarray | None,
     size: int,
 ) -> Sketch:
-    """The sketch, over all columns, of a product that was taken about the shift and scaled by `factors`."""
+    """The sketch, over all columns, of a product that was taken under the rough fit."""
     columns, step = moments.columns, moments.sums[0, moments.constant] / (count or 1)
     mean = np.zeros(size, step.dtype)
     mean[columns] = moments.shift + step
-    product /= factors
+    step = step + (moments.shift - rough.shift)
+    product /= rough.scale
     if vectors is None:
-        product /= factors[:, None]
+        product /= rough.scale[:, None]
     image, image_step = (mean, step) if vectors is None else np.stack([mean[columns], step]) @ vectors
     product -= np.outer(step.conj(), count * image_step)
     if len(columns) < size:

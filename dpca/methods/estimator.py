@@ -210,14 +210,14 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return scores.astype(dtype, copy=False)
 
     def _update(self, X: Any) -> None:
-        """Solve for the new rows beneath a few that stand for the old: the components and the mean's move."""
+        """Solve for the new rows above a few that stand for the old: the components and the mean's move."""
         before, n, p = self.n_samples_, self.n_samples_ + len(X), X.shape[1]
         mean = (before * self._mean + np.asarray(X.sum(axis=0, dtype=float))) / n
         _require_finite(mean)
         dtype, count = self.components_.dtype, self._count(n, p) or self.n_components_
         kept = self.singular_values_.astype(float)
         rows = np.vstack([kept[:, None] * self.components_, np.sqrt(before) * (self._mean - mean)])
-        stack = np.concatenate([rows.astype(dtype), (X - mean).astype(dtype)])
+        stack = np.concatenate([(X - mean).astype(dtype), rows.astype(dtype)])
         modes = self._solve(stack, min(count + 1, n - 1, *stack.shape), center=False)
 
         rest = max(self._total * (before - 1) - kept @ kept, 0) / (n - 1)

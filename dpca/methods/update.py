@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from dpca.blocked.checkpoint import Checkpoint
-from dpca.blocked.lazy import over_anomalies
+from dpca.blocked.lazy import under_anomalies
 from dpca.blocked.matrix import float_type
 from dpca.errors import DataError, DpcaWarning, OptionError
 from dpca.fields.align import grid_of
@@ -92,7 +92,8 @@ def update(modes: Modes, data: Any, n_modes: int | None = None, **options: Any) 
 
     solved = small.scores.values[:, :count]
     scores = np.full((len(present), count), np.nan, solved.dtype)
-    scores[: old.size][had], scores[old.size :] = basis @ solved[: len(rows)], solved[len(rows) :]
+    of_new, of_old = np.split(solved, [len(present) - old.size])
+    scores[: old.size][had], scores[old.size :] = basis @ of_old, of_new
     turn = _continuing(past.scores, scores[: old.size][had]).astype(scores.dtype)
     labels = xr.Coordinates({"mode": 1 + np.arange(count), "regressor": calendar.names})
     values = (scores * turn)[order].reshape(*samples.shape, count)
@@ -195,7 +196,10 @@ def _over_columns(values: np.ndarray, layout: Layout, fit: Fit) -> np.ndarray:
 
 
 def _solve(layout: Layout, rows: np.ndarray, design: Design, facts: dict, options: Options) -> Model:
-    """The modes of the rows that stand for the old samples, with the new anomalies below them."""
+    """The modes of the new anomalies and the large `rows` that stand for the old samples.
+
+    Those come last, since the survey takes its first rows for typical.
+    """
     (dim,), stacks, weights = layout.sample_dims, [], []
     for number, array in enumerate(layout.arrays):
         grid, values = layout.grid(number).dims, array.variable.transpose(dim, ...).data
@@ -203,8 +207,8 @@ def _solve(layout: Layout, rows: np.ndarray, design: Design, facts: dict, option
         dtype = np.promote_types(
             float_type(array.dtype), np.complex64 if rows.dtype.kind == "c" else np.float32
         )
-        top = layout.from_columns(number, rows, "row").data
-        stack = over_anomalies(top, values, regressors(design), fit, dtype)
+        old = layout.from_columns(number, rows, "row").data
+        stack = under_anomalies(old, values, regressors(design), fit, dtype)
         stacks.append(xr.DataArray(stack, dims=(dim, *grid)).rename(array.name))
         weights.append(xr.DataArray(layout.from_columns(number, np.nan_to_num(facts["scale"]))))
     chosen = {name: getattr(options, name) for name in ("n_modes", *_SOLVING)}
