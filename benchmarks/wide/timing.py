@@ -14,7 +14,7 @@ import numpy as np
 from benchmarks.methods import Findings
 
 RIGHT = 1e-4  # a peer with a larger relative error in an eigenvalue does not count
-PATIENCE = 0.5  # seconds, within which a call is repeated
+PATIENCE = 2  # seconds, within which a call is repeated
 MOST_REPEATS = 25
 
 Call = Callable[[], Any]
