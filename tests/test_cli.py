@@ -314,6 +314,7 @@ def test_a_signal_ends_quietly(sst, method, delay, number):
         [sys.executable, "-c", script, "fit", "in.nc", "-o", "m.nc", "--workers", "1"],
         capture_output=True,
         text=True,
+        timeout=120,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )

@@ -207,3 +207,13 @@ def test_a_long_past_costs_a_batch_no_pass():
     values = (np.random.default_rng(0).standard_normal((200_000, 30)) / np.arange(1, 31) ** 0.5).astype("f4")
     pca = dpca.PCA(5).fit(values[:100_000]).partial_fit(da.from_array(values[100_000:], (5000, -1)))
     assert (pca.info_.passes, pca.info_.precision) == (2, "float32")
+
+
+def test_masked_values_are_not_data():
+    pca, masked = dpca.PCA(2).fit(X), np.ma.masked_equal(X, X[3, 2])
+    for use in (pca.transform, dpca.PCA(2).fit, pca.score):
+        with pytest.raises(dpca.DataError, match="NaN"):
+            use(masked)
+    scores = pca.transform(da.from_array(masked, (17, 5))).compute()
+    assert np.isnan(scores[3]).all()
+    assert_allclose(np.delete(scores, 3, axis=0), pca.transform(np.delete(X, 3, axis=0)), atol=1e-9)

@@ -188,7 +188,8 @@ def test_a_failed_write_waits_for_the_chunks_in_hand(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failed_write_on_workers_leaves_nothing(tmp_path):
+@pytest.mark.parametrize("name", ["out.zarr", "out.nc"])
+def test_a_failed_write_on_workers_leaves_nothing(tmp_path, name):
     def block(values):
         if values[0]:
             Event("started").wait(30)
@@ -201,7 +202,7 @@ def test_a_failed_write_on_workers_leaves_nothing(tmp_path):
     data = xr.Dataset({"x": ("time", da.arange(2, chunks=1).map_blocks(block, meta=np.array((), int)))})
     with Client(n_workers=1, threads_per_worker=2, dashboard_address="127.0.0.1:0"):
         with pytest.raises(dpca.DataError, match="No space"):
-            write_dataset(data, tmp_path / "out.zarr")
+            write_dataset(data, tmp_path / name)
         assert Event("finished").is_set()
     assert not list(tmp_path.iterdir())
 

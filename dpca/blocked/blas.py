@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 
 from threadpoolctl import ThreadpoolController
 
-THIN_CELLS = range(1 << 16, 1 << 22)  # in a block; BLAS uses no threads below, and gains by them above
 _controller = cache(ThreadpoolController)
 _lock, _shared = Lock(), ExitStack()
 _users = 0
@@ -39,8 +38,3 @@ def blas_threads(count: int) -> Iterator[None]:
             _users -= 1
             if not _users:
                 _shared.close()
-
-
-def thin_algebra(cells: int) -> AbstractContextManager:
-    """For the client's work between passes. Its idle BLAS threads would spin, and slow the tasks."""
-    return blas_threads(1) if cells in THIN_CELLS else nullcontext()

@@ -26,7 +26,7 @@ class Duty:
 
     kernel: Kernel
     levelled: bool  # the kernel takes strips with a level
-    ground: Ground | None = None  # that it accepts for strips which are not to be held
+    ground: Ground | None = None  # from the survey; it spares a search of strips that are not held
     threads: int | None = None  # for BLAS
 
 

@@ -143,6 +143,14 @@ def float_type(dtype: Any) -> np.dtype:
     return np.promote_types(dtype, np.float32) if np.dtype(dtype).kind in "fc" else np.dtype(float)
 
 
+def unmasked(values: Any) -> Any:
+    """A masked NumPy or Dask array as a plain one, with NaN under its mask. Anything else as it is."""
+    is_lazy = isinstance(values, da.Array)
+    if not np.ma.isMaskedArray(da.utils.meta_from_array(values) if is_lazy else values):
+        return values
+    return (da if is_lazy else np).ma.filled(values.astype(float_type(values.dtype)), np.nan)
+
+
 def as_matrix(arrays: Sequence[Array], axes: Sequence[tuple[int, ...]], n_sample_dims: int) -> Matrix:
     """Arrays that share their sample dimensions as one matrix. `axes` is as in `Panel`."""
     chunkings = [_chunking(array, order, n_sample_dims) for array, order in zip(arrays, axes, strict=True)]

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dpca.blocked.matrix import unmasked
 from dpca.errors import DataError, redact
 from dpca.kernels.buffers import Buffers, reuse
 from dpca.kernels.design import Design
@@ -42,9 +43,7 @@ class Tile:
             can_fill = out is not None and out.flags.c_contiguous and list(self.axes) == sorted(self.axes)
             read = partial(chunk, buffers, out if can_fill else None, search)
             chunk = _read(read, self.place, RETRY_PAUSES if self.remote else ())
-        if np.ma.isMaskedArray(chunk):
-            chunk = np.ma.filled(chunk.astype(np.promote_types(chunk.dtype, np.float32)), np.nan)
-        return np.asarray(chunk).transpose(self.axes).reshape(shape_of(self.window))
+        return np.asarray(unmasked(chunk)).transpose(self.axes).reshape(shape_of(self.window))
 
 
 def _read(source: Callable[[], Any], place: str, pauses: Sequence[float]) -> Any:

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode
 from dpca.blocked.graphs import Graph
 from dpca.blocked.resources import wait_for_workers
 
-SETTLE_SECONDS = 0.1  # ample for word of a cancellation to reach the workers
+SETTLE_SECONDS = 60  # beyond which a task that was cut off is taken to hang
 
 
 @dataclass(frozen=True)
@@ -118,22 +118,23 @@ class Cluster:
 
 def compute_or_settle(client: distributed.Client, collection: Any) -> None:
     """Compute for the side effects. A failure is raised once the tasks that it cut off have ended."""
-    future = client.compute(collection)
+    (collection,) = dask.optimize(collection)
+    future = client.compute(collection, optimize_graph=False)
     try:
-        future.result()
-    except Exception:
+        client.gather(future)
+    except BaseException:
+        ours, deadline = collection.__dask_graph__().keys(), time.monotonic() + SETTLE_SECONDS
         with suppress(OSError):  # of a cluster that is gone
             future.cancel()
-            time.sleep(SETTLE_SECONDS)
-            while any(client.run(_runs_cancelled_task).values()):
-                time.sleep(SETTLE_SECONDS)
+            while time.monotonic() < deadline and any(ours & keys for keys in client.run(_running).values()):
+                time.sleep(0.05)
         raise
     finally:
         future.release()
 
 
-def _runs_cancelled_task(dask_worker: distributed.Worker) -> bool:
-    return any(task.state == "cancelled" for task in dask_worker.state.executing)
+def _running(dask_worker: distributed.Worker) -> set:
+    return {task.key for task in dask_worker.state.executing}
 
 
 def join_blocks(blocks: Sequence[Any], lengths: Sequence[int]) -> dict[str, Any]:

@@ -116,14 +116,19 @@ def _local_threads(request: ClusterRequest) -> Iterator[None]:
 @contextmanager
 def _local_cluster(request: ClusterRequest) -> Iterator[Client]:
     workers, threads, memory = _local_size(request)
+    scheduler = {
+        "dashboard": False,
+        "dashboard_address": LOOPBACK_HTTP,
+        "plugins": [signals.ShieldChildren()],
+    }
     with dask.config.set(KEEP_NANNIES), ExitStack() as started:
-        with signals.put_off(), signals.shield_children():
+        with signals.put_off():
             cluster = LocalCluster(
                 n_workers=workers,
                 threads_per_worker=threads,
                 memory_limit=memory,
                 host="127.0.0.1",
-                scheduler_kwargs={"dashboard": False, "dashboard_address": LOOPBACK_HTTP},
+                scheduler_kwargs=scheduler,
                 silence_logs=False,
             )
             client = started.enter_context(Client(started.enter_context(cluster)))

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing import resource_tracker
 
 import dask
+from distributed import Scheduler, SchedulerPlugin
 
 from dpca.cluster.allocation import is_lead_process
 
@@ -48,12 +49,11 @@ def shield_workers() -> dask.config.set:
     return dask.config.set({"distributed.worker.preload": preloads})
 
 
-@contextmanager
-def shield_children() -> Iterator[None]:
-    """Processes started in the block are deaf to Ctrl-C from birth, long before they run a preload."""
-    resource_tracker.ensure_running()  # now, since starting it unblocks the signal
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+class ShieldChildren(SchedulerPlugin):
+    """Blocks Ctrl-C in a local cluster's thread, and so in its workers, long before they run a preload."""
+
+    name = "dpca-shield-children"
+
+    async def start(self, scheduler: Scheduler) -> None:
+        resource_tracker.ensure_running()  # now, since starting it unblocks the signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})

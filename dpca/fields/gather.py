@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from dpca.blocked.matrix import float_type
+from dpca.blocked.matrix import unmasked
 from dpca.errors import DataError, OptionError
 from dpca.fields.axes import as_names, field_names, holds_dates, listed, named, sample_dims
 from dpca.fields.reading.missing import masked
@@ -164,9 +164,7 @@ def _readable(array: xr.DataArray) -> xr.DataArray:
         preferred = array.encoding.get("preferred_chunks", {})
         chunks = {name: size for name, size in preferred.items() if name in array.dims}
         array = array.chunk(chunks or {array.dims[0]: "auto"})
-    values: Any = array.values if array.chunks is None else array.data
-    if array.chunks is not None and np.ma.isMaskedArray(da.utils.meta_from_array(values)):
-        values = da.ma.filled(values.astype(float_type(array.dtype)), np.nan)
+    values: Any = array.values if array.chunks is None else unmasked(array.data)
     is_searched = "sources" in array.encoding or array.attrs.get("dpca_kind") == TABLE  # by dpca's readers
     if not is_searched and array.attrs.get("dpca_markers") != "keep":
         search = partial(masked, place=named(array.name))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from dpca.blocked.matrix import unmasked
 from dpca.errors import DataError, OptionError
 from dpca.fields.axes import listed
 from dpca.kernels.design import Design
@@ -39,9 +40,7 @@ def _over_samples(given: Any, samples: xr.DataArray) -> xr.Variable:
     if isinstance(given, pd.Series) and samples.ndim == 1:
         given = _from_series(given, samples)
     if not isinstance(given, xr.DataArray):
-        values = (
-            np.ma.filled(given.astype(float), np.nan) if np.ma.isMaskedArray(given) else np.asarray(given)
-        )
+        values = np.asarray(unmasked(given))
         if values.shape != samples.shape:
             raise DataError(
                 f"sample_weights has the shape {values.shape}, but the samples have {dict(samples.sizes)}."

@@ -152,7 +152,7 @@ def _write_netcdf(dataset: xr.Dataset, path: Path) -> None:
     write = partial(
         dataset.to_netcdf, path, engine="netcdf4", encoding=encoding, auto_complex=is_complex or None
     )
-    if current_client() is None and any(variable.chunks for variable in dataset.variables.values()):
+    if any(variable.chunks for variable in dataset.variables.values()):
         _write_chunks(write(compute=False))
     else:
         write()

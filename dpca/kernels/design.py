@@ -31,8 +31,8 @@ class Design:
         return self.n_groups + self.dense.shape[1]
 
     @property
-    def rank(self) -> int:
-        """The dimensions that the fit takes out of the samples' space. A base period's cycle takes none."""
+    def lost_dimensions(self) -> int:
+        """Those that the fit takes out of the samples' space. A base period's cycle takes none."""
         return self.size - bool(self.n_groups) if self.base is None else self.degree + 1
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:

@@ -1,6 +1,6 @@
 """Values far from zero, as in kelvins, brought near it once and for all, so that products keep their digits.
 
-The difference of two floats within a factor of two is exact (Sterbenz), so nothing is lost.
+The difference of two floats within a factor of two is exact (Sterbenz), so a held strip loses nothing.
 """
 
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ class Bounds:
     lower: np.ndarray
     upper: np.ndarray
 
-    def hold(self, span: slice, low: np.ndarray, high: np.ndarray) -> bool:
+    def admit(self, span: slice, low: np.ndarray, high: np.ndarray) -> bool:
         return span == self.span and all(
             np.array_equal(inside, self.present) for inside in (low >= self.lower, high <= self.upper)
         )
@@ -52,7 +52,7 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None) -> Ground 
     if not np.array_equal(np.isnan(values[0]), np.isnan(values[-1])):
         return None
     low, high = column_extremes(values)
-    if last and last.bounds and last.bounds.hold(span, low, high):
+    if last and last.bounds and last.bounds.admit(span, low, high):
         return last
     present = ~np.isnan(low)
     if np.isnan(high[present]).any():
@@ -66,7 +66,7 @@ def find_ground(values: np.ndarray, span: slice, last: Ground | None) -> Ground 
 
 
 def fitted_ground(fit: Fit, dtype: np.dtype) -> Ground:
-    """For any rows, if the fit's columns have no gap. Its level comes off to the rounding of `dtype`."""
+    """For any rows, if the fit's columns have no gap. Its level may round, as preparing a slab would."""
     assert fit.deviation is not None
     is_far = abs(fit.shift) > EXCESS / 2 * fit.deviation + 2 * _largest(fit.coefficients)
     level = np.where(is_far, fit.shift, 0).astype(dtype) if is_far.any() else None

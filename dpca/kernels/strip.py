@@ -86,7 +86,7 @@ def compact(values: np.ndarray, keep: np.ndarray, kept: np.ndarray) -> np.ndarra
     is_apart = not np.may_share_memory(values, kept)
     if is_apart and np.count_nonzero(np.diff(keep) > 1) * RUN_CELLS < kept.size:
         return np.concatenate([values[:, run] for run, _ in runs(keep)], axis=1, out=kept)
-    keep = np.require(keep, requirements="AW")  # or else `take` copies it each time
+    keep = np.require(keep, requirements=["ALIGNED", "WRITEABLE"])  # or else `take` copies it each time
     bands = _bands(values)
     scratch = np.empty((bands[-1].stop - bands[-1].start) * len(keep), values.dtype)
     for rows in bands:

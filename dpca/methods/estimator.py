@@ -14,6 +14,7 @@ import pandas as pd
 
 from dpca.blocked import lazy
 from dpca.blocked.blas import blas_threads
+from dpca.blocked.matrix import unmasked
 from dpca.blocked.resources import local_threads
 from dpca.errors import DataError, DpcaWarning, GapError, NoVarianceError, OptionError
 from dpca.kernels.patches import PATCH_CELLS
@@ -124,6 +125,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
 
     def inverse_transform(self, X: Any) -> Any:
         check_is_fitted(self)
+        X = unmasked(X)
         X = _dask_matrix(X) if dask.is_dask_collection(X) else check_array(X, dtype=_FLOATS)
         if X.shape[1] != self.n_components_:
             raise DataError(f"X has {X.shape[1]} columns, but PCA has {self.n_components_} components.")
@@ -173,6 +175,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         return np.sqrt(np.where(self.whiten & (self.explained_variance_ > 0), self.explained_variance_, 1))
 
     def _checked(self, X: Any, reset: bool) -> Any:
+        X = unmasked(X)
         if not dask.is_dask_collection(X):
             # Whatever reads the values finds NaN and inf, with no pass of its own.
             return validate_data(
@@ -307,10 +310,8 @@ def _require_finite(values: np.ndarray) -> None:
 
 def _in_threads(X: np.ndarray, mean: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """`centred_times`, with a share of the rows for each thread."""
-    threads, product = (
-        min(local_threads(), X.size // PATCH_CELLS),
-        partial(centred_times, mean=mean, thin=vectors),
-    )
+    product = partial(centred_times, mean=mean, thin=vectors)
+    threads = min(local_threads(), X.size // PATCH_CELLS)
     if threads < 2:
         return product(X)
     with blas_threads(1), ThreadPoolExecutor(threads) as pool:

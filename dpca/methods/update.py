@@ -67,7 +67,7 @@ def update(modes: Modes, data: Any, n_modes: int | None = None, **options: Any) 
     fit = _refit(model, layout, past, joint_moments(past, design[present], new), n)
     facts = {name: _over_columns(v, layout, fit) for name, v in column_facts(fit, design.n_groups).items()}
     basis, rows = past.compressed(design[: old.size][had], fit)
-    most = min(n - given.center * design.rank, len(fit.columns), len(rows) + n - len(basis))
+    most = min(n - given.center * design.lost_dimensions, len(fit.columns), len(rows) + n - len(basis))
     count = min(given.count or modes.n_modes, most)
     # One mode more tells how large those are that get dropped.
     solving = replace(given, n_modes=min(count + 1, most))

@@ -174,7 +174,7 @@ def job_for(matrix: Matrix, options: Options) -> Job:
 def _most_modes(matrix: Matrix, n_samples: int, n_features: int, options: Options) -> int:
     design = matrix.design
     assert design is not None
-    fitted = options.center * design.rank
+    fitted = options.center * design.lost_dimensions
     most = min(n_samples - fitted, n_features)
     sizes = f"{n_samples:,} samples, less {fitted} for what is removed, and {n_features:,} features"
     if most < 1:

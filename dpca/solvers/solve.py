@@ -1,21 +1,25 @@
 """From a prepared matrix to its modes."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dpca.blocked.blas import thin_algebra
+from dpca.blocked.blas import blas_threads
 from dpca.blocked.matrix import Matrix
 from dpca.blocked.resources import Resources
 from dpca.errors import NoVarianceError
 from dpca.options import Options
 from dpca.solvers import planner
+from dpca.solvers.costs import busy_lanes
 from dpca.solvers.direct import factor_and_check
 from dpca.solvers.iteration import TooSlow, iterate, with_images
 from dpca.solvers.plan import Plan, describe
 from dpca.solvers.prepared import Prepared, job_for
 from dpca.solvers.ritz import Goal, Ritz
+
+THIN_CELLS = range(1 << 16, 1 << 22)  # in a block; BLAS uses no threads below, and gains by them above
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ def _find(prepared: Prepared, goal: Goal) -> tuple[Ritz, str, np.dtype]:
         return factor_and_check(found, method, goal, gather, prepared.make_room)
     gram, worth = planner.fallback(job, method, resources, prepared.options)
     try:
-        with thin_algebra(found.covariance.size * method.block):
+        with _sparing_threads(prepared):
             seed, make_room = prepared.options.seed, prepared.make_room
             ritz, solver, dtype = iterate(
                 found.covariance, found.start, method, goal, gather, seed, make_room, worth
@@ -74,6 +78,17 @@ def _find(prepared: Prepared, goal: Goal) -> tuple[Ritz, str, np.dtype]:
     prepared = replace(prepared, method=gram, survey=replace(found, start=None))
     prepared.make_room(gram.block)
     return _find(prepared, goal)
+
+
+def _sparing_threads(prepared: Prepared) -> AbstractContextManager:
+    """BLAS's idle threads would spin after the client's algebra, and slow the next pass.
+
+    The limit is the whole process's, so it is set only where tasks have one thread each anyway.
+    """
+    resources, method, covariance = prepared.resources, prepared.method, prepared.covariance
+    lanes = busy_lanes(prepared.job, method, covariance.passes.tiling)
+    is_busy = lanes >= resources.workers * resources.threads
+    return blas_threads(1) if is_busy and covariance.size * method.block in THIN_CELLS else nullcontext()
 
 
 def _unpack(ritz: Ritz, prepared: Prepared) -> tuple[np.ndarray, Any, dict[str, Any]]:
