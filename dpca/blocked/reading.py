@@ -36,7 +36,7 @@ class Tile:
     def read(self, buffers: Buffers, out: np.ndarray | None, search: bool) -> np.ndarray:
         """The values, which may lie on `out`, or on one of the buffers until the next read.
 
-        Without `search`, fill values that the file does not declare may be left as they are.
+        Without `search`, undeclared fill values and those outside the valid range may be left as they are.
         """
         chunk = self.source
         if callable(chunk):

@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from multiprocessing import resource_tracker
 
 import dask
@@ -21,11 +21,9 @@ def _handled(number: int, handler: Callable) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def unwind_on_sigterm() -> Iterator[None]:
+def unwind_on_sigterm() -> AbstractContextManager[None]:
     """Have SIGTERM run the clean-up, as Ctrl-C does."""
-    with _handled(signal.SIGTERM, lambda number, _: sys.exit(128 + number)):
-        yield
+    return _handled(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
 
 
 @contextmanager

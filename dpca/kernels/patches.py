@@ -77,7 +77,7 @@ def each_row(operation: np.ufunc, values: np.ndarray, vector: np.ndarray, out: n
 
 @unbuffered()
 def column_extremes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's least value, which is NaN if it is empty, and its greatest, which is if it has a gap."""
+    """Each column's least value (NaN for an empty column) and its greatest (NaN for one with any gap)."""
     fold = LONG_ROW // values.shape[1]
     if fold > 1 and len(values) >= 4 * fold and values.flags.c_contiguous:
         whole = len(values) // fold * fold
